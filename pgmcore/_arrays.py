@@ -1,0 +1,72 @@
+"""Small array routines that several layers need."""
+
+from __future__ import annotations
+
+import numpy as np
+
+GOLDEN = (5**0.5 - 1) / 2
+
+
+def log(probabilities: np.ndarray) -> np.ndarray:
+    """The logarithm, for which zero is ordinary input."""
+    with np.errstate(divide="ignore"):
+        return np.log(probabilities)
+
+
+def ratio(counts: np.ndarray, totals: np.ndarray, otherwise: np.ndarray) -> np.ndarray:
+    """`counts / totals`, and `otherwise` where there is nothing to divide by."""
+    if totals.all():
+        return counts / totals
+    return np.where(totals > 0, counts / np.where(totals > 0, totals, 1.0), otherwise)
+
+
+def normalize(counts: np.ndarray, otherwise: np.ndarray) -> np.ndarray:
+    """Distributions along the last axis. One without counts comes from `otherwise`."""
+    return ratio(counts, np.add.reduce(counts, axis=-1, keepdims=True), otherwise)
+
+
+def offsets_of(lengths: np.ndarray | list[int]) -> np.ndarray:
+    """Where each of some consecutive runs begins, and where the last ends."""
+    offsets = np.zeros(len(lengths) + 1, dtype=np.intp)
+    np.add.accumulate(lengths, out=offsets[1:], dtype=np.intp)
+    return offsets
+
+
+def ranges(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    """`arange(start, start + length)` for each pair, end to end."""
+    offsets = offsets_of(lengths)
+    return np.repeat(starts - offsets[:-1], lengths) + np.arange(offsets[-1])
+
+
+def code_type(n_codes: int) -> np.dtype:
+    """The smallest integer type for this many codes and -1."""
+    return np.min_scalar_type(-max(n_codes, 1))
+
+
+def spread_sample(n: int, weights: np.ndarray | None, limit: int) -> tuple[np.ndarray, np.ndarray]:
+    """At most `limit` rows spread evenly through the weight, and the weights that they stand for.
+
+    Whole weights give the same sample as repeated rows. The steps are jittered, so that data with
+    a period cannot fall in step with them.
+    """
+    if weights is None and n <= limit:
+        return np.arange(n), np.ones(n)
+    if weights is not None and np.count_nonzero(weights) <= limit:
+        rows = np.flatnonzero(weights)
+        if weights.sum() <= limit or (weights % 1).any():
+            return rows, weights[rows]
+    steps = np.arange(limit)
+    positions = (steps + steps * GOLDEN % 1) / limit
+    if weights is None:
+        total, rows = n, (positions * n).astype(np.intp)
+    else:
+        cumulative = np.cumsum(weights)
+        total, rows = cumulative[-1], cumulative.searchsorted(positions * cumulative[-1], "right")
+    return rows, np.full(limit, total / limit)
+
+
+def weighted_total(values: np.ndarray, weights: np.ndarray | None) -> tuple[float, float]:
+    """The weighted sum, in which what has no weight may be infinite, and the total weight."""
+    if weights is None:
+        return float(values.sum()), len(values)
+    return float((np.where(weights > 0, values, 0) * weights).sum()), float(weights.sum())

@@ -1,0 +1,119 @@
+"""The categories of discrete columns, and their codes. A missing value's code is -1 or NaN."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from pgmcore._arrays import code_type, ranges
+from pgmcore._frames import is_missing, label_array
+from pgmcore._kernels.columns import FRACTIONAL, NEGATIVE
+from pgmcore._table import Table
+
+MOST_CODES = 10_000_000
+SHORT_RANGE = 1 << 16  # whole numbers below this are counted and looked up, rather than sorted
+
+
+def check_categories(categories: Any, n_columns: int, name: str = "categories") -> list[np.ndarray]:
+    lists = list(categories) if np.iterable(categories) else []
+    if lists and all(isinstance(c, str) or not np.iterable(c) for c in lists):
+        return check_categories([categories], 1, name) * n_columns
+    if len(lists) != n_columns or any(isinstance(c, str) or not np.iterable(c) for c in lists):
+        raise ValueError(f"{name} must be a list of values, or {n_columns} such lists.")
+    columns = [label_array(column) for column in lists]
+    for c, column in enumerate(columns):
+        labels = column.tolist()
+        if not labels or len(set(labels)) < len(labels) or any(map(is_missing, labels)):
+            raise ValueError(f"{name}[{c}] must list distinct values, none missing; got {labels}.")
+    return columns
+
+
+def find_categories(
+    table: Table, weights: np.ndarray | None, least: np.ndarray | None = None
+) -> list[np.ndarray]:
+    """Each column's labels, or else the whole numbers in it.
+
+    With `least`, numbers are codes: the categories run from zero, and are at least that many.
+    """
+    if weights is not None and not weights.all():
+        _check_numbers(table, least is not None)
+        table = table.take(np.flatnonzero(weights))
+    _check_numbers(table, least is not None)
+    found = []
+    for c, highest in enumerate(table.highest()):
+        if c in table.labels:
+            categories = table.labels[c]
+        elif least is not None:
+            categories = np.arange(int(max(highest + 1, least[c])))
+        else:
+            values = table.values[:, c]
+            values = (values[values == values] if table.has_missing else values).astype(np.int64)
+            short = highest < SHORT_RANGE and not table.scan() & NEGATIVE
+            categories = np.flatnonzero(np.bincount(values)) if short else np.unique(values)
+        if not len(categories):
+            raise ValueError(f"Column {table.names[c]!r} has no values to learn categories from.")
+        found.append(categories)
+    return found
+
+
+def _check_numbers(table: Table, as_codes: bool) -> None:
+    table.require_whole("A categorical column")
+    if as_codes:
+        table.require_counts("a column of category codes")
+    limit = MOST_CODES if as_codes else 2**53
+    if table.largest() >= limit or (table.scan() & NEGATIVE and np.nanmin(table.values) <= -limit):
+        place = table.place_of(lambda x: abs(x) >= limit)
+        raise ValueError(f"Categories must be smaller than {limit:,}, but {place}. Give it as text.")
+
+
+def merge_categories(old: np.ndarray, new: np.ndarray) -> tuple[np.ndarray, list[int]]:
+    """The categories of two batches, sorted if both are, and where the old ones now stand."""
+    first, second = old.tolist(), new.tolist()
+    merged = list(dict.fromkeys(first + second))
+    if len({type(label) for label in merged}) == 1 and [first, second] == [sorted(first), sorted(second)]:
+        merged.sort()
+    position = {label: code for code, label in enumerate(merged)}
+    return label_array(merged), [position[label] for label in first]
+
+
+def encode(
+    table: Table, categories: Sequence[np.ndarray], weights: np.ndarray | None = None
+) -> Table:
+    """The table as codes, matched by value. An unknown value is an error unless it has no weight.
+
+    Numbers that are their own codes are not copied.
+    """
+    whole = not table.scan() & (NEGATIVE | FRACTIONAL)
+    sizes = [len(column) for column in categories]
+    if whole and not table.labels and (table.highest() < sizes).all():
+        joined = np.concatenate(categories) if len(sizes) > 1 else categories[0]
+        if joined.dtype.kind in "iu" and (joined == ranges(np.zeros(len(sizes), int), np.array(sizes))).all():
+            return table
+    codes = np.empty(table.values.shape, code_type(max(sizes) + 1), order="F")
+    for c, column in enumerate(categories):
+        values, labels = table.values[:, c], table.labels.get(c)
+        present = values == values
+        if labels is None and whole and table.highest()[c] < max(256, min(SHORT_RANGE, len(table))):
+            labels = np.arange(max(table.highest()[c], 0) + 1).astype(np.int64)
+        elif labels is None:
+            labels, values = np.unique(values, return_inverse=True)
+        position = {label: code for code, label in enumerate(column.tolist())}
+        lookup = np.array([*(position.get(label, -2) for label in labels.tolist()), -1], codes.dtype)
+        seen = np.where(present, values, -1).astype(np.intp)
+        codes[:, c] = lookup[seen]
+        unknown = codes[:, c] == -2 if weights is None else (codes[:, c] == -2) & (weights > 0)
+        if unknown.any():
+            row = np.argmax(unknown)
+            raise ValueError(
+                f"Column {table.names[c]!r} holds {labels.tolist()[seen[row]]!r} in row {row}, "
+                f"which is not one of its categories: {show(column)}."
+            )
+    return Table(np.maximum(codes, -1, out=codes), table.names)
+
+
+def show(categories: np.ndarray | Sequence[Any]) -> str:
+    labels = label_array(categories).tolist()
+    shown = [*map(repr, labels[:8]), "...", repr(labels[-1])] if labels[10:] else map(repr, labels)
+    return ", ".join(shown)

@@ -1,0 +1,138 @@
+"""Checks of arguments. Each returns the clean value, or raises a ValueError that names it."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from numbers import Real
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+Seed: TypeAlias = "int | np.random.Generator | np.random.RandomState | None"
+Shape: TypeAlias = tuple[int | None, ...]
+
+SUM_TOLERANCE = 1e-6
+
+
+def is_whole(value: object) -> bool:
+    return isinstance(value, int | np.integer) and not isinstance(value, bool)
+
+
+def check_integer(name: str, value: Any, least: int, most: int | None = None) -> int:
+    if not is_whole(value) or value < least:
+        raise ValueError(f"{name} must be an integer of at least {least}; got {value!r}.")
+    if most is not None and value > most:
+        raise ValueError(f"{name} must be at most {most:,}; got {value:,}.")
+    return int(value)
+
+
+def check_real(name: str, value: Any, least: float = 0.0, below: float = np.inf) -> float:
+    if not isinstance(value, Real) or not least <= float(value) < below:
+        raise ValueError(f"{name} must be a number in [{least:g}, {below:g}); got {value!r}.")
+    return float(value)
+
+
+def is_auto(value: object) -> bool:
+    return isinstance(value, str) and value == "auto"
+
+
+def check_choice(name: str, value: Any, choices: Collection[str]) -> str:
+    if not isinstance(value, str) or value not in choices:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}; got {value!r}.")
+    return value
+
+
+def locate(name: str, values: np.ndarray, wrong: np.ndarray) -> str:
+    """Describe the first wrong entry, as in `transmat[1, 0] is -0.5`."""
+    index = np.unravel_index(np.argmax(wrong), wrong.shape)
+    subscript = f"[{', '.join(map(str, index))}]" if index else ""
+    return f"{name}{subscript} is {values[index]:.10g}"
+
+
+def check_shape(name: str, value: ArrayLike, shape: Shape | None) -> np.ndarray:
+    """A new float array. `None` in `shape` is any positive length."""
+    try:
+        array = np.array(value, dtype=np.float64, order="C")
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{name} must be a rectangular array of numbers: {error}") from None
+    if shape is not None and array.shape != shape:
+        fits = (size == wanted or (wanted is None and size) for size, wanted in zip(array.shape, shape))
+        if array.ndim != len(shape) or not all(fits):
+            expected = str(shape).replace("None", "any")
+            raise ValueError(f"{name} must have shape {expected}; got {array.shape}.")
+    return array
+
+
+def check_finite(name: str, value: ArrayLike, shape: Shape | None) -> np.ndarray:
+    array = check_shape(name, value, shape)
+    if not np.isfinite(array).all():
+        raise ValueError(f"{name} must be finite, but {locate(name, array, ~np.isfinite(array))}.")
+    return array
+
+
+def check_non_negative(name: str, value: ArrayLike, shape: Shape | None) -> np.ndarray:
+    array = check_finite(name, value, shape)
+    if array.size and array.min() < 0:
+        raise ValueError(f"{name} must not be negative, but {locate(name, array, array < 0)}.")
+    return array
+
+
+def check_probabilities(name: str, value: ArrayLike, shape: Shape) -> np.ndarray:
+    """Distributions along the last axis. A sum that is off by more than rounding is rescaled."""
+    array = check_non_negative(name, value, shape)
+    sums = array.sum(axis=-1)
+    errors = abs(sums - 1)
+    worst = errors.max()
+    if worst > SUM_TOLERANCE:
+        place = locate(name, sums, errors > SUM_TOLERANCE)
+        raise ValueError(f"{name} must sum to 1, but the sum of {place}.")
+    return array / sums[..., None] if worst > 1e-14 else array
+
+
+def check_log_potentials(name: str, value: ArrayLike, shape: Shape | None) -> np.ndarray:
+    """Logarithms: -inf is a zero, but NaN, +inf and sizes that would overflow a sum are refused."""
+    array = check_shape(name, value, shape)
+    allowed = (abs(array) < 1e290) | (array == -np.inf)
+    if not allowed.all():
+        raise ValueError(f"{name} must be finite or -inf, but {locate(name, array, ~allowed)}.")
+    return array
+
+
+def check_indices(name: str, value: ArrayLike, low: int, high: int) -> np.ndarray:
+    """Whole numbers from `low` to `high`, as an intp array."""
+    array = np.asarray(value)
+    if array.dtype.kind not in "iu":
+        array = check_finite(name, array, None)
+        if (array % 1).any():
+            raise ValueError(f"{name} must be whole, but {locate(name, array, array % 1 != 0)}.")
+    if array.size and (array.min() < low or array.max() > high):
+        place = locate(name, array, (array < low) | (array > high))
+        raise ValueError(f"{name} must be from {low} to {high}, but {place}.")
+    return array.astype(np.intp, copy=False)
+
+
+def check_sample_weight(value: ArrayLike | None, n: int, unit: str = "row") -> np.ndarray | None:
+    if value is None:
+        return None
+    weights = check_non_negative("sample_weight", value, None)
+    if weights.ndim == 0:
+        weights = np.full(n, weights)
+    if weights.shape != (n,):
+        raise ValueError(
+            f"sample_weight needs one weight for each {unit}, so shape ({n},); got {weights.shape}."
+        )
+    if not weights.any():
+        raise ValueError("Sample weights must contain at least one non-zero number.")
+    return weights
+
+
+def check_random_state(seed: Seed) -> np.random.Generator:
+    """A generator. As in scikit-learn, `None` follows NumPy's global seed."""
+    if seed is None:
+        return np.random.default_rng(np.random.randint(2**31, size=4))  # noqa: NPY002
+    if isinstance(seed, np.random.RandomState):
+        return np.random.default_rng(seed.randint(2**31, size=4))
+    if isinstance(seed, np.random.Generator):
+        return seed
+    return np.random.default_rng(check_integer("random_state", seed, 0))

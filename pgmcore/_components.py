@@ -1,0 +1,74 @@
+"""Queries on rows that each come from one component, shared by mixtures and classifiers."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from pgmcore._estimator import Estimator
+from pgmcore._kernels import mixture
+from pgmcore._kernels.draws import choose
+from pgmcore._kernels.emission import Emission
+from pgmcore._threads import Workers, split
+from pgmcore.exceptions import ImpossibleEvidenceError
+from pgmcore.families import Family
+
+
+def row_cost(emission: Emission) -> float:
+    return emission.cost + 2 + emission.n_components
+
+
+def impossible_row(row: int) -> ImpossibleEvidenceError:
+    return ImpossibleEvidenceError(f"Row {row} has probability zero under every component.")
+
+
+class ComponentQueries(Estimator):
+    """For estimators with a `family_` and a weight for each of its components."""
+
+    family_: Family
+    n_jobs: int | None
+
+    def _component_weights(self) -> np.ndarray:
+        raise NotImplementedError
+
+    def _query(
+        self, kernel: Callable[..., int], X: Any, *, columns: bool = True, dtype: type = float
+    ) -> np.ndarray:
+        """Run one of `_kernels.mixture`'s queries over all rows."""
+        with Workers(self.n_jobs) as workers:
+            data = self._read(X, workers)
+            emission = self.family_._emission(self.family_._encode(data))
+            n, weights = emission.n_rows, self._component_weights()
+            out = np.empty((n, len(weights)) if columns else n, dtype)
+            for row in workers.map(
+                lambda rows: kernel(emission, weights, out, *rows), split(n, row_cost(emission))
+            ):
+                if row >= 0:
+                    raise impossible_row(row)
+        return out
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """The posterior probability of each component, for each row."""
+        return self._query(mixture.posterior, X)
+
+    def predict_log_proba(self, X: Any) -> np.ndarray:
+        """The logarithm of `predict_proba`, without its underflow."""
+        return self._query(mixture.log_posterior, X)
+
+    def predict_joint_log_proba(self, X: Any) -> np.ndarray:
+        """log p(row, component)."""
+        return self._query(mixture.log_joint, X)
+
+    def score_samples(self, X: Any) -> np.ndarray:
+        """The log-density of each row."""
+        return self._query(mixture.log_marginal, X, columns=False)
+
+    def _most_probable(self, X: Any) -> np.ndarray:
+        return self._query(mixture.most_probable, X, columns=False, dtype=np.intp)
+
+    def _draw(self, n_samples: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+        weights = self._component_weights()[None]
+        components = choose(weights, np.zeros(n_samples, dtype=np.intp), rng.random(n_samples))
+        return self.family_.sample(components, rng), components

@@ -1,0 +1,177 @@
+"""The estimator side of EM: settings, warm starts, restarts and fitted attributes."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Collection
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import DensityMixin
+from sklearn.exceptions import ConvergenceWarning
+
+from pgmcore._checks import (
+    Seed,
+    check_choice,
+    check_integer,
+    check_probabilities,
+    check_random_state,
+    check_real,
+    is_auto,
+)
+from pgmcore._em.problem import Problem, Run
+from pgmcore._em.starts import METHODS, find_starts
+from pgmcore._estimator import Estimator
+from pgmcore._progress import Progress
+from pgmcore._table import Table
+from pgmcore._threads import Workers
+from pgmcore.families._base import Family, Setting, check_family
+
+REVIVED = 1e-10  # a warm start's least probability, as EM can never leave a zero
+
+
+class Probabilities:
+    """A fitted table of an `EMEstimator`, such as `transmat_`, checked when it is assigned."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.attribute, self.name = name, name.removesuffix("_")
+
+    def __get__(self, model: Any, owner: type | None = None) -> Any:
+        if model is None:
+            return self
+        model._require_fitted()
+        return model._tables[self.name]
+
+    def __set__(self, model: Any, value: ArrayLike) -> None:
+        model._require_settable(self.attribute)
+        table = check_probabilities(self.attribute, value, model._tables[self.name].shape)
+        model._tables = model._tables | {self.name: table}
+
+
+class EMEstimator(DensityMixin, Estimator):
+    """A family, and tables that pick its component for each row."""
+
+    # Each table's name and number of axes. It has a `name_init` argument.
+    _table_axes: ClassVar[dict[str, int]]
+
+    n_components: int
+    max_iter: int
+    tol: float | str
+    n_init: int
+    init_params: str
+    fixed: Collection[str]
+    warm_start: bool
+    random_state: Seed
+    n_jobs: int | None
+    verbose: bool | int
+    family: Family | None
+
+    def _make_family(self) -> Family:
+        raise NotImplementedError
+
+    @classmethod
+    def _from_params(cls, family: Family, settings: dict[str, Any], **tables: ArrayLike) -> Self:
+        """A fitted model. Its parameters are also its starts, so a fit goes on from them."""
+        K, starts = family.n_components_, {f"{name}_init": table for name, table in tables.items()}
+        model = cls(**{"n_components": K} | starts | settings)
+        model._tables = {
+            name: check_probabilities(name, tables[name], (K,) * axes)
+            for name, axes in cls._table_axes.items()
+        }
+        model.family_, model.collapsed_, model._fixed_tables = family._copy(), False, set()
+        model._remember_columns(family.n_features_in_, family._column_names())
+        return model
+
+    def _read_for_fit(self, X: Any, workers: Workers) -> Table:
+        if self.warm_start and self.__sklearn_is_fitted__():
+            return self._read(X, workers)
+        return self._read_first(X, workers)
+
+    def _set_up(self, table: Table, row_weights: np.ndarray | None, workers: Workers) -> tuple:
+        """Check the settings, and return the first arguments of a `Problem`."""
+        K = check_integer("n_components", self.n_components, 1)
+        family = check_family(self._make_family())._fresh()
+        fixed = {self.fixed} if isinstance(self.fixed, str) else set(self.fixed or ())
+        for name in fixed:
+            check_choice("Each name in fixed", name, [*self._table_axes, *sorted(family._parameter_names())])
+        previous = self.family_ if self.warm_start and self.__sklearn_is_fitted__() else None
+        if previous is not None and (type(previous), previous.n_components_) != (type(family), K):
+            raise ValueError("A warm start needs the same family and n_components as the last fit.")
+        data = family._prepare(table, Setting(K, row_weights, fixed), previous)
+        tables, given = {}, set()
+        for name, axes in self._table_axes.items():
+            start = getattr(self, f"{name}_init")
+            if start is None:
+                tables[name] = np.full((K,) * axes, 1 / K)
+            else:
+                tables[name] = check_probabilities(f"{name}_init", start, (K,) * axes)
+            if previous is not None:
+                least = 0.0 if name in fixed else REVIVED * (tables[name] > 0)
+                tables[name] = np.maximum(self._tables[name], least)
+                tables[name] /= tables[name].sum(axis=-1, keepdims=True)
+            if start is not None or name in fixed:
+                given.add(name)
+        return data, family, tables, given, fixed, workers
+
+    def _fit(self, problem: Problem, table: Table) -> None:
+        max_iter = check_integer("max_iter", self.max_iter, 0)
+        n_init = check_integer("n_init", self.n_init, 1)
+        method = check_choice("init_params", self.init_params, METHODS)
+        tol = default_tol(problem.total_weight) if is_auto(self.tol) else check_real("tol", self.tol)
+        if problem.family._is_placed or problem.family.n_components_ == 1:
+            n_init = 1  # all starts would be the same
+        rng = None if problem.family._is_complete else check_random_state(self.random_state)
+        finished: list[tuple[tuple[bool, float], Run]] = []
+        with Progress(self.verbose, n_init * max_iter, type(self).__name__) as progress:
+            for _ in range(n_init):
+                starts = [problem.start(None)] if rng is None else find_starts(problem, method, rng)
+                for run in starts:
+                    problem.iterate(run, max_iter, tol, progress)
+                    finished.append((problem.rank(run), run))
+                    if not finished[-1][0][0]:
+                        break
+                finished = [min(finished, key=lambda pair: pair[0])]
+        (collapsed, _), best = finished[0]
+        if not best.converged and tol > 0 and max_iter > 0:
+            warnings.warn(
+                f"{type(self).__name__} did not converge in {max_iter} iterations. Raise max_iter "
+                "or tol.",
+                ConvergenceWarning,
+                stacklevel=3,
+            )
+        self.family_, self._tables, self._fixed_tables = best.family, best.tables, problem.fixed
+        self.history_, self.n_iter_ = np.array(best.history), len(best.history)
+        self.converged_, self.collapsed_ = best.converged, collapsed
+        self._remember_table(table)
+
+    def n_parameters(self) -> int:
+        """The number of free parameters. Fixed ones and zeros in `*_init` do not count."""
+        self._require_fitted()
+        total = self.family_.n_parameters()
+        for name, table in self._tables.items():
+            start = getattr(self, f"{name}_init")
+            cells = table.size if start is None else np.count_nonzero(start)
+            total += 0 if name in self._fixed_tables else cells - table.size // len(table)
+        return int(total)
+
+    def _criterion(self, log_likelihood: float, cost_per_parameter: float) -> float:
+        if self.collapsed_:
+            warnings.warn(
+                "A component has collapsed onto its rows, so the likelihood has no bound and this "
+                "fit cannot be compared with others. Use fewer components, or set reg_covar to "
+                "the least variance that the data can resolve.",
+                RuntimeWarning,
+                stacklevel=3,
+            )
+            return np.inf
+        return float(cost_per_parameter * self.n_parameters() - 2 * log_likelihood)
+
+    def _generator(self, random_state: Seed) -> np.random.Generator:
+        self._require_fitted()
+        return check_random_state(self.random_state if random_state is None else random_state)
+
+
+def default_tol(total_weight: float) -> float:
+    """Small fits are cheap, and run until their printed digits settle. Large ones stop sooner."""
+    return min(max(4e-10 * total_weight, 1e-7) * max(1.0, total_weight / 500), 1e-4)

@@ -1,0 +1,108 @@
+"""A model bound to its data, and EM iterations on it."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field
+from typing import Self
+
+import numpy as np
+
+from pgmcore._arrays import normalize
+from pgmcore._progress import Progress
+from pgmcore._table import Table
+from pgmcore._threads import Workers
+from pgmcore.families import Family
+
+QUIET = Progress(False, 0, "")
+
+
+@dataclass
+class Run:
+    """Parameters on their way to an optimum.
+
+    `tables` are the distributions that pick the component, such as "weights" or "transmat".
+    `history` has the objective per row before each update: the log-likelihood plus the log-prior.
+    """
+
+    family: Family
+    tables: dict[str, np.ndarray]
+    history: list[float] = field(default_factory=list)
+    converged: bool = False
+    counts: dict[str, np.ndarray] = field(default_factory=dict)
+
+
+@dataclass
+class Problem(ABC):
+    """`family` is prepared and `tables` are start values; `given` names those that the user chose."""
+
+    data: Table
+    family: Family
+    tables: dict[str, np.ndarray]
+    given: Collection[str]
+    fixed: Collection[str]
+    workers: Workers
+
+    total_weight: float = field(init=False)
+
+    @abstractmethod
+    def expect(self, run: Run) -> np.ndarray:
+        """One vector: the log-likelihood, the counts of each table, the family's statistics."""
+
+    @abstractmethod
+    def sample(self, n_rows: int) -> Self:
+        """The same problem on about this many rows, weighted to stand for them all."""
+
+    @abstractmethod
+    def row_weights(self) -> np.ndarray: ...
+
+    @abstractmethod
+    def start_tables(self, labels: np.ndarray) -> dict[str, np.ndarray]:
+        """Tables without zeros that suit this component for each row."""
+
+    @abstractmethod
+    def component_weights(self, counts: dict[str, np.ndarray]) -> np.ndarray: ...
+
+    def views(self, points: np.ndarray) -> Iterator[np.ndarray]:
+        """Further arrangements of the rows' points whose clusters make good starts."""
+        return iter(())
+
+    def arrange(self, labels: np.ndarray) -> np.ndarray:
+        """Number arbitrary clusters as the given tables expect."""
+        return labels
+
+    def start(self, labels: np.ndarray | None) -> Run:
+        """A run whose parameters, where not given, are fitted to a component for each row."""
+        run = Run(self.family._copy(), dict(self.tables))
+        if labels is not None:
+            memberships = np.zeros((len(labels), self.family.n_components_))
+            memberships[np.arange(len(labels)), labels] = self.row_weights()
+            run.family._start(self.data, memberships)
+            run.tables = self.start_tables(labels) | {name: self.tables[name] for name in self.given}
+        return run
+
+    def iterate(self, run: Run, n_iter: int, tol: float, progress: Progress = QUIET) -> None:
+        """Go on for `n_iter` iterations, or until one changes the objective by less than `tol`."""
+        family, tables, history = run.family, run.tables, run.history
+        for _ in range(0 if run.converged else n_iter):
+            sums = self.expect(run)
+            history.append((sums.item(0) + family._log_prior()) / self.total_weight)
+            start = 1
+            for name, table in tables.items():
+                counts = run.counts[name] = sums[start : start + table.size].reshape(table.shape)
+                start += table.size
+                if name not in self.fixed:
+                    tables[name] = normalize(counts, table)
+            family._update(sums[start:])
+            progress.advance(objective=history[-1])
+            if len(history) > 1 and abs(history[-1] - history[-2]) < tol:
+                run.converged = True
+                break
+
+    def is_collapsed(self, run: Run) -> bool:
+        return bool(run.counts) and run.family._is_collapsed(self.component_weights(run.counts))
+
+    def rank(self, run: Run) -> tuple[bool, float]:
+        """A key that sorts runs best first. A collapsed run comes after all others."""
+        return self.is_collapsed(run), -run.history[-1] if run.history else 0.0

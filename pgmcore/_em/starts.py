@@ -1,0 +1,112 @@
+"""Where EM starts.
+
+No one clustering suits all data: k-means cuts across long thin clusters, and a regime may show
+only in a moving average. So the default start is the winner of a tournament. Clusterings from
+several views of a sample each get a few EM iterations, and the better half gets more.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from itertools import islice
+
+import numpy as np
+
+from pgmcore._em.problem import Problem, Run
+from pgmcore._kernels import mixture
+from pgmcore._kernels.kmeans import KMeans
+
+METHODS = ("auto", "kmeans", "k-means++", "random", "random_from_data")
+MOST_WHITENED = 32  # columns
+
+
+def find_starts(problem: Problem, method: str, rng: np.random.Generator) -> list[Run]:
+    """The start to use, then any to try if that one collapses."""
+    family = problem.family
+    K, n_rows = family.n_components_, len(problem.data)
+    per_component = family._n_statistics() / K
+    sample = problem.sample(int(max(np.clip(n_rows / 8, 2048, 32768), K * min(10 * per_component + 20, 3000))))
+    if family._is_placed or K == 1:
+        labels = np.zeros(len(sample.data), dtype=np.intp)
+        if K > 1:
+            mixture.most_probable(family._emission(sample.data), None, labels, 0, len(labels))
+        return [sample.start(np.maximum(labels, 0))]
+    weights = sample.row_weights()
+    points = family._coordinates(sample.data, weights, rng)
+    if method != "auto":
+        return [sample.start(sample.arrange(cluster(KMeans(points, weights, K), method, rng)))]
+    entrants = int(np.clip(2000 / per_component * n_rows / len(points), 1, 8))
+    partitions = distinct(islice(candidates(sample, points, weights, rng), entrants))
+    return tournament(sample, [sample.start(sample.arrange(labels)) for labels in partitions])
+
+
+def tournament(problem: Problem, runs: list[Run]) -> list[Run]:
+    n_iter, reserves = 6, []
+    while len(runs) > 1:
+        for run in runs:
+            problem.iterate(run, n_iter, 1e-5)
+        ranked = sorted(((problem.rank(run), run) for run in runs), key=lambda pair: pair[0])
+        kept = max(1, len(runs) // 3 + (len(runs) > 3))
+        runs = [run for _, run in ranked[:kept]]
+        reserves[:0] = [run for (collapsed, _), run in ranked[kept:] if not collapsed]
+        n_iter *= 2
+    return [Run(run.family, run.tables) for run in runs + reserves]
+
+
+def cluster(kmeans: KMeans, method: str, rng: np.random.Generator) -> np.ndarray:
+    if method == "random":
+        return rng.integers(kmeans.K, size=kmeans.n)
+    kmeans.seed(rng, spread=method != "random_from_data")
+    if method == "kmeans":
+        kmeans.refine(2)
+        kmeans.swap(rng.random(2 * kmeans.K))
+        kmeans.refine(15)
+    return kmeans.clusters()
+
+
+def candidates(
+    problem: Problem, points: np.ndarray, weights: np.ndarray, rng: np.random.Generator
+) -> Iterator[np.ndarray]:
+    K = problem.family.n_components_
+    kmeans = KMeans(points, weights, K)
+    yield cluster(kmeans, "kmeans", rng)
+    for view in problem.views(points):
+        yield cluster(KMeans(view, weights, K), "kmeans", rng)
+    for view in least_normal(points, weights):
+        yield cluster(KMeans(view, weights, K), "kmeans", rng)
+    while True:
+        yield cluster(kmeans, "k-means++", rng)
+        yield cluster(kmeans, "random_from_data", rng)
+        yield cluster(kmeans, "kmeans", rng)
+
+
+def least_normal(points: np.ndarray, weights: np.ndarray) -> Iterator[np.ndarray]:
+    """Whitened points along the directions whose kurtosis is furthest from a normal's.
+
+    Clusters show there however little of the variance lies between them. The directions are the
+    eigenvectors of the fourth moments (Cardoso's FOBI).
+    """
+    n, D = points.shape
+    if not 1 < D <= MOST_WHITENED or n < 10 * D:
+        return
+    shares = weights / weights.sum()
+    points = points - shares @ points
+    variances, axes = np.linalg.eigh(points.T * shares @ points)
+    live = variances > 1e-10 * variances[-1]
+    if live.sum() < 2:
+        return
+    white = points @ (axes[:, live] / np.sqrt(variances[live]))
+    white = white @ np.linalg.eigh(white.T * (shares * np.einsum("ij,ij->i", white, white)) @ white)[1]
+    squares = white * white
+    kurtosis = shares @ (squares * squares)
+    yield white[:, [np.argmin(kurtosis)]]
+    yield white * np.minimum(abs(kurtosis - 3), 2)
+
+
+def distinct(partitions: Iterator[np.ndarray]) -> list[np.ndarray]:
+    """The partitions that differ by more than the numbering of their clusters."""
+    found = {}
+    for labels in partitions:
+        sums = np.bincount(labels, np.arange(len(labels)))
+        found.setdefault(np.sort(sums).tobytes(), labels)
+    return list(found.values())

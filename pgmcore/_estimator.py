@@ -1,0 +1,100 @@
+"""What all estimators share: the columns that they were fitted on."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.exceptions import NotFittedError
+from sklearn.utils import Tags
+from sklearn.utils.validation import validate_data
+
+from pgmcore._frames import make_frame
+from pgmcore._table import Table, read_table
+from pgmcore._threads import Workers
+
+
+class Estimator(BaseEstimator):
+    """Fits compute first and set attributes last, so that an error leaves a model as it was."""
+
+    n_features_in_: int
+    feature_names_in_: np.ndarray
+    _backend: str | None
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        tags.input_tags.sparse = True
+        return tags
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return "n_features_in_" in self.__dict__
+
+    def _require_fitted(self) -> None:
+        if "n_features_in_" not in self.__dict__:
+            raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call 'fit' first.")
+
+    def _require_settable(self, attribute: str) -> None:
+        if "n_features_in_" not in self.__dict__:
+            raise AttributeError(
+                f"An unfitted model has no {attribute} to set. Use from_params for known "
+                "parameters, or the *_init arguments for a start."
+            )
+
+    def _remember_columns(self, count: int, names: Sequence[Hashable] | None = None) -> None:
+        self.n_features_in_, self._backend = count, None
+        self.__dict__.pop("feature_names_in_", None)
+        if names is not None and all(isinstance(name, str) for name in names):
+            self.feature_names_in_ = np.array(names, dtype=object)
+
+    def _remember_table(self, table: Table) -> None:
+        self._remember_columns(len(table.names), table.names if table.backend else None)
+        self._backend = table.backend if "feature_names_in_" in self.__dict__ else None
+
+    def _read_first(self, X: Any, workers: Workers) -> Table:
+        """The rows of a new fit."""
+        table = read_table(X, workers)
+        if table.backend and len({isinstance(name, str) for name in table.names}) > 1:
+            raise ValueError("X has some column names that are text and some that are not.")
+        return table
+
+    def _read(self, X: Any, workers: Workers) -> Table:
+        """New rows, which must have the columns of the fit."""
+        self._require_fitted()
+        table = read_table(X, workers)
+        if "feature_names_in_" not in self.__dict__:
+            if table.backend is None and len(table.names) == self.n_features_in_:
+                return table
+        elif table.names == self.feature_names_in_.tolist():
+            return table
+        # scikit-learn words the error or the warning.
+        validate_data(self, X if table.backend else table.values, reset=False, skip_check_array=True)
+        return table
+
+    def _like_input(self, values: np.ndarray) -> Any:
+        """A frame if the model was fitted on one."""
+        if self._backend is None:
+            return values
+        return make_frame(values, self.feature_names_in_.tolist(), self._backend)
+
+
+def counting_tags(tags: Tags) -> Tags:
+    """Tell scikit-learn that the columns hold whole numbers from zero."""
+    tags.input_tags.categorical = tags.input_tags.positive_only = True
+    return tags
+
+
+class FamilyAttribute:
+    """A fitted attribute of a model that is its family's, such as `means_`."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def __get__(self, model: Any, owner: type | None = None) -> Any:
+        return self if model is None else getattr(model.family_, self.name)
+
+    def __set__(self, model: Any, value: Any) -> None:
+        model._require_settable(self.name)
+        setattr(model.family_, self.name, value)

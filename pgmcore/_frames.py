@@ -1,0 +1,101 @@
+"""Data frames and arrays of objects, to and from one matrix of numbers.
+
+A column of labels becomes codes, with NaN for a missing value, beside the labels in code order.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from typing import Any, TypeAlias
+
+import narwhals.stable.v2 as nw
+import numpy as np
+
+Column: TypeAlias = tuple[np.ndarray, np.ndarray | None]  # values or codes, and any labels
+Matrix: TypeAlias = tuple[np.ndarray, dict[int, np.ndarray]]
+
+
+def is_missing(value: object) -> bool:
+    return value is None or type(value).__name__ in ("NAType", "NaTType") or value != value
+
+
+def label_array(labels: Sequence[Any] | np.ndarray) -> np.ndarray:
+    """Numbers and booleans keep a numeric type. Anything else is held as objects, unchanged."""
+    items = labels.tolist() if isinstance(labels, np.ndarray) else list(labels)
+    numeric = all(isinstance(item, int | float | np.number | np.bool_) for item in items)
+    return np.array(items) if numeric else np.fromiter(items, object, len(items))
+
+
+def stack_labels(columns: Sequence[np.ndarray]) -> np.ndarray:
+    """Columns side by side: as objects, unless one type holds them all unchanged."""
+    kinds = {column.dtype.kind for column in columns}
+    return np.array(columns, dtype=None if len(kinds) == 1 or kinds <= set("fiu") else object).T
+
+
+def _coded(codes: np.ndarray, labels: Sequence[Any]) -> Column:
+    values = codes.astype(np.float32 if len(labels) < 2**24 else np.float64)
+    values[codes < 0] = np.nan
+    return values, label_array(labels)
+
+
+def read_objects(column: np.ndarray, name: Hashable) -> Column:
+    items = column.tolist()
+    kinds = set(map(type, items))
+    if not any(issubclass(kind, str | bytes | bool | np.bool_) for kind in kinds):
+        return np.array([np.nan if is_missing(item) else float(item) for item in items]), None
+    distinct = [item for item in dict.fromkeys(items) if not is_missing(item)]
+    try:
+        labels = sorted(distinct)
+    except TypeError:
+        examples = " and ".join(map(repr, {type(item): item for item in distinct}.values()))
+        raise ValueError(f"Column {name!r} mixes kinds of value, such as {examples}.") from None
+    index = {label: code for code, label in enumerate(labels)}
+    return _coded(np.array([index.get(item, -1) for item in items]), labels)
+
+
+def _read_series(series: nw.Series) -> Column:
+    dtype, native = series.dtype, series.to_native()
+    pandas = series.implementation.is_pandas_like()
+    if dtype == nw.Boolean:
+        return series.cast(nw.Float32).to_numpy(), np.array([False, True])
+    if dtype.is_numeric():
+        plain = (dtype.is_float() or dtype.is_integer()) and not series.null_count()
+        return (series if plain else series.cast(nw.Float64)).to_numpy(), None
+    if dtype.is_temporal() or dtype.is_nested():
+        raise ValueError(f"Column {series.name!r} has type {dtype}; give numbers, text or categories.")
+    if pandas and dtype in (nw.Categorical, nw.Enum):
+        return _coded(native.cat.codes.to_numpy(), native.cat.categories.tolist())
+    if pandas:
+        codes, distinct = native.factorize()
+        values, labels = read_objects(np.asarray(distinct, dtype=object), series.name)
+        return np.append(values, values.dtype.type(np.nan))[codes], labels
+    if dtype not in (nw.String, nw.Categorical, nw.Enum):
+        return read_objects(np.fromiter(series.to_list(), object), series.name)
+    text = series.cast(nw.String)
+    names = dtype.categories if isinstance(dtype, nw.Enum) else sorted(text.drop_nulls().unique())
+    codes = text.replace_strict(names, range(len(names)), return_dtype=nw.Int32).fill_null(-1)
+    return _coded(codes.to_numpy(), names)
+
+
+def join(columns: list[Column]) -> Matrix:
+    dtype = np.result_type(*{values.dtype for values, _ in columns})
+    matrix = np.array([values for values, _ in columns], dtype=dtype).T
+    return matrix, {c: labels for c, (_, labels) in enumerate(columns) if labels is not None}
+
+
+def read_frame(frame: nw.DataFrame) -> Matrix:
+    if frame.implementation.is_pandas_like():
+        native = frame.to_native()
+        if all(isinstance(dtype, np.dtype) and dtype.kind in "fiu" for dtype in set(native.dtypes)):
+            return native.to_numpy(), {}
+    return join([_read_series(series) for series in frame.iter_columns()])
+
+
+def as_frame(X: object) -> nw.DataFrame | None:
+    return nw.from_native(X, eager_only=True) if nw.dependencies.is_into_dataframe(X) else None
+
+
+def make_frame(values: np.ndarray, names: Sequence[str], backend: Any) -> Any:
+    columns = (label_array(column) if column.dtype == object else column for column in values.T)
+    data = {n: c.tolist() if c.dtype == object else c for n, c in zip(names, columns)}
+    return nw.from_dict(data, backend=backend).to_native()

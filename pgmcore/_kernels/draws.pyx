@@ -1,0 +1,44 @@
+"""Draws from discrete distributions by inversion, given uniform numbers."""
+
+from pgmcore._kernels.common cimport intp, require
+
+import numpy as np
+
+
+cdef inline intp invert(const double* cumulative, intp n, double uniform) noexcept nogil:
+    # The first entry above the uniform's share of the total; never one of zero probability.
+    cdef double target = uniform * cumulative[n - 1]
+    cdef intp half, low = 0
+    while n > 1:
+        half = n // 2
+        low += half if cumulative[low + half - 1] <= target else 0
+        n -= half
+    return low
+
+
+def choose(probabilities, const intp[:] rows, const double[::1] uniforms):
+    """A column for each of `rows`, with that row's probabilities."""
+    cdef const double[:, ::1] cumulative = np.ascontiguousarray(probabilities.cumsum(axis=1))
+    cdef intp[::1] out = np.empty(len(rows), dtype=np.intp)
+    cdef intp i
+    require(len(rows) == len(uniforms) and cumulative.shape[1] > 0, "choose")
+    for i in range(rows.shape[0]):
+        require(0 <= rows[i] < cumulative.shape[0], "rows")
+        out[i] = invert(&cumulative[rows[i], 0], cumulative.shape[1], uniforms[i])
+    return out.base
+
+
+def walk(start, transitions, const intp[::1] offsets, const double[::1] uniforms):
+    """A Markov chain's states, which start afresh at each offset."""
+    cdef const double[:, ::1] cumulative = np.ascontiguousarray(
+        np.vstack([transitions, start]).cumsum(axis=1)
+    )
+    cdef intp[::1] out = np.zeros(len(uniforms), dtype=np.intp)
+    cdef intp s, i, state, K = cumulative.shape[1]
+    require(cumulative.shape[0] == K + 1, "walk")
+    for s in range(offsets.shape[0] - 1):
+        require(0 <= offsets[s] and offsets[s + 1] <= len(uniforms), "offsets")
+        state = K
+        for i in range(offsets[s], offsets[s + 1]):
+            state = out[i] = invert(&cumulative[state, 0], K, uniforms[i])
+    return out.base

@@ -1,0 +1,1 @@
+cdef double log_factorial(double x) noexcept nogil

@@ -1,0 +1,171 @@
+"""Gaussians with independent columns. A missing value drops its column's term.
+
+The statistics of component k are three vectors over the columns: the weight, and the weighted
+sums of x - mean[k] and of its square. Deviations from the current mean lose no digits to a distant
+origin.
+"""
+
+from libc.math cimport M_PI
+
+from pgmcore._kernels.arena cimport Arena
+from pgmcore._kernels.columns cimport Columns
+from pgmcore._kernels.common cimport LANES, Block, fill, intp, larger, require
+from pgmcore._kernels.emission cimport Emission
+from pgmcore._kernels.products cimport add_moments, add_products, total
+from pgmcore._kernels.vecmath cimport log
+
+
+cdef inline void add_tile(
+    intp height, bint holes, const double* x, intp n_columns, intp stride, const double* means,
+    const double* curvatures, const double* log_peaks, double* out,
+) noexcept nogil:
+    # `log_peaks` has an entry per column if there are holes, and else one per component.
+    cdef double tile[4][LANES]
+    cdef double value, deviation, term
+    cdef intp r, c, lane, at
+    for r in range(height):
+        for lane in range(LANES):
+            tile[r][lane] = 0.0 if holes else log_peaks[r]
+    for c in range(n_columns):
+        for r in range(height):
+            at = r * n_columns + c
+            for lane in range(LANES):
+                value = x[c * stride + lane]
+                deviation = value - means[at]
+                if holes:
+                    term = deviation * curvatures[at] * deviation + log_peaks[at]
+                    tile[r][lane] += term if value == value else 0.0
+                else:
+                    tile[r][lane] += deviation * curvatures[at] * deviation
+    for r in range(height):
+        for lane in range(LANES):
+            out[r * stride + lane] += tile[r][lane]
+
+
+cdef class DiagonalGaussian(Emission):
+    cdef Columns columns
+    cdef Arena arena
+    cdef double* means
+    cdef double* curvatures       # -1 / (2 variance)
+    cdef double* log_peaks        # each column's log-density at its mean
+    cdef double* log_peak_totals
+
+    def __cinit__(
+        self, Columns columns not None, const double[:, :] means, const double[:, :] variances
+    ):
+        cdef intp k, c, K = means.shape[0], D = columns.n_columns
+        require(K > 0 and variances.shape[0] == K, "Gaussian components")
+        require(means.shape[1] == D and variances.shape[1] in (1, D), "Gaussian columns")
+        self.describe(columns.n_rows, K, 3 * K * D, 2 * D + 1, 0.4 * D + 0.05 * K * D)
+        self.columns, self.arena = columns, Arena()
+        self.means = self.arena.doubles(3 * K * D + K)
+        self.curvatures = self.means + K * D
+        self.log_peaks = self.curvatures + K * D
+        self.log_peak_totals = self.log_peaks + K * D
+        for k in range(K):
+            for c in range(D):
+                self.means[k * D + c] = means[k, c]
+                self.curvatures[k * D + c] = variances[k, min(c, variances.shape[1] - 1)]
+        for c in range(K * D):
+            self.log_peaks[c] = -0.5 * log(2 * M_PI * self.curvatures[c])
+            self.curvatures[c] = -0.5 / self.curvatures[c]
+        for k in range(K):
+            self.log_peak_totals[k] = total(self.log_peaks + k * D, D)
+
+    cdef int add_log_density(self, const Block* block, bint relative, double* out) except -1 nogil:
+        cdef bint holes = self.columns.load(block, block.scratch)
+        cdef intp k, i = 0
+        while i < block.padded:
+            k = 0
+            while k + 4 <= self.n_components:
+                self.add_components(4, holes, k, block.scratch + i, block.stride, out + i)
+                k += 4
+            while k < self.n_components:
+                self.add_components(1, holes, k, block.scratch + i, block.stride, out + i)
+                k += 1
+            i += LANES
+        return 0
+
+    cdef inline void add_components(
+        self, intp height, bint holes, intp k, const double* x, intp stride, double* out
+    ) noexcept nogil:
+        cdef intp D = self.columns.n_columns
+        cdef const double* means = self.means + k * D
+        cdef const double* curvatures = self.curvatures + k * D
+        out += k * stride
+        if holes and height == 4:
+            add_tile(4, True, x, D, stride, means, curvatures, self.log_peaks + k * D, out)
+        elif holes:
+            add_tile(1, True, x, D, stride, means, curvatures, self.log_peaks + k * D, out)
+        elif height == 4:
+            add_tile(4, False, x, D, stride, means, curvatures, self.log_peak_totals + k, out)
+        else:
+            add_tile(1, False, x, D, stride, means, curvatures, self.log_peak_totals + k, out)
+
+    cdef int accumulate(
+        self, const Block* block, const double* weights, intp first, intp count, double* statistics
+    ) except -1 nogil:
+        cdef intp k, c, i, D = self.columns.n_columns, n = block.padded, stride = block.stride
+        cdef double* x = block.scratch
+        cdef double* present = x + D * stride
+        cdef const double* means = self.means + first * D
+        cdef double* sums
+        cdef double weight
+        cdef bint holes = self.columns.load(block, x)
+        statistics += 3 * D * first
+        if holes:
+            for c in range(D):
+                for i in range(c * stride, c * stride + n):
+                    present[i] = 1.0 if x[i] == x[i] else 0.0
+            add_products(weights, count, present, D, n, stride, statistics, 3 * D, False)
+        else:
+            for k in range(count):
+                weight = total(weights + k * stride, n)
+                for c in range(D):
+                    statistics[3 * D * k + c] += weight
+        # Four columns at a time stay in the first-level cache while the weights stream past.
+        for c in range(0, D, 4):
+            for k in range(count):
+                sums = statistics + 3 * D * k + c
+                add_moments(x + c * stride, min(4, D - c), holes, weights + k * stride, n, stride,
+                            means + k * D + c, sums + D, sums + 2 * D)
+        return 0
+
+
+def estimate(
+    double[::1] statistics, double[:, ::1] means, double[:, ::1] variances,
+    const double[::1] floor, bint fix_means, bint fix_variances,
+):
+    """Update `means` and `variances`, and restate `statistics` about the new means.
+
+    One column of variances means spherical components. What has no weight keeps its value. Returns
+    the largest ratio of a mean's squared step to its variance: the factor by which rounding grew.
+    """
+    cdef intp k, c, K = means.shape[0], D = means.shape[1]
+    cdef bint spherical = variances.shape[1] < D
+    require(len(statistics) == 3 * K * D and len(floor) == D and len(variances) == K, "estimate")
+    require(variances.shape[1] in (1, D), "variances")
+    cdef double* weights
+    cdef double* first
+    cdef double* second
+    cdef double step, variance, weight, drift = 0
+    for k in range(K):
+        weights = &statistics[3 * D * k]
+        first, second = weights + D, weights + 2 * D
+        for c in range(D):
+            if weights[c] <= 0:
+                continue
+            step = 0.0 if fix_means else first[c] / weights[c]
+            step = (means[k, c] + step) - means[k, c]
+            means[k, c] += step
+            second[c] = larger(second[c] - step * (2 * first[c] - step * weights[c]), 0)
+            first[c] -= step * weights[c]
+            variance = second[c] / weights[c] + floor[c]
+            if step:
+                drift = larger(step * step / variance, drift)
+            if not (fix_variances or spherical):
+                variances[k, c] = variance
+        weight = total(weights, D)
+        if spherical and weight > 0 and not fix_variances:
+            variances[k, 0] = total(second, D) / weight + total(&floor[0], D) / D
+    return drift

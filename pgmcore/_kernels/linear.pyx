@@ -1,0 +1,198 @@
+"""Families whose log-density is linear in features of the row.
+
+    log p(x | k) = sum over j of slopes[j, k] * feature_j(x) + base(x)
+
+The statistics are the weighted sums of the same features, as [feature, component]. The features
+of a missing value are zero. A slope of -inf forbids its feature: zero times it counts as zero.
+"""
+
+from libc.math cimport INFINITY
+
+from pgmcore._kernels.arena cimport Arena
+from pgmcore._kernels.columns cimport Columns
+from pgmcore._kernels.common cimport Block, add, fill, intp, require
+from pgmcore._kernels.emission cimport Emission
+from pgmcore._kernels.factorial cimport log_factorial
+from pgmcore._kernels.products cimport add_products, multiply
+from pgmcore._kernels.vecmath cimport exp, log, sum_columns
+
+
+cdef class LinearEmission(Emission):
+    cdef Columns columns
+    cdef Arena arena
+    cdef intp n_features
+    cdef double* slopes     # with zero for -inf
+    cdef double* forbidden  # one where the slope is -inf, or NULL if it never is
+
+    cdef int bind(self, Columns columns, const double[:, :] slopes, intp per_column) except -1:
+        cdef intp k, j, F = slopes.shape[0], K = slopes.shape[1]
+        require(K > 0 and F == per_column * columns.n_columns, "slopes")
+        self.describe(columns.n_rows, K, K * F, 2 * columns.n_columns + K + 1, F + 0.03 * K * F)
+        self.columns, self.n_features, self.arena = columns, F, Arena()
+        self.slopes = self.arena.zeros(K * F)
+        for j in range(F):
+            for k in range(K):
+                if slopes[j, k] > -INFINITY:
+                    self.slopes[j * K + k] = slopes[j, k]
+                    continue
+                if not self.forbidden:
+                    self.forbidden = self.arena.zeros(K * F)
+                self.forbidden[j * K + k] = 1
+        return 0
+
+    cdef bint expand(self, const Block* block) noexcept nogil:
+        # Put the features in the scratch: x, then a one for each value that is present.
+        cdef intp c, i, D = self.columns.n_columns
+        cdef double* x = block.scratch
+        cdef double* present = x + D * block.stride
+        cdef bint holes = self.columns.load(block, x)
+        if holes or self.n_features > D:
+            for c in range(D):
+                for i in range(c * block.stride, c * block.stride + block.padded):
+                    present[i] = 1.0 if x[i] == x[i] else 0.0
+                    x[i] = x[i] if x[i] == x[i] else 0.0
+        return holes
+
+    cdef void add_base(self, const Block* block, bint holes, bint relative, double* out) noexcept nogil:
+        pass
+
+    cdef double* spare(self, const Block* block) noexcept nogil:
+        # A row of scratch for each component, and one more.
+        return block.scratch + 2 * self.columns.n_columns * block.stride
+
+    cdef int add_log_density(self, const Block* block, bint relative, double* out) except -1 nogil:
+        cdef intp k, i, K = self.n_components, F = self.n_features, stride = block.stride
+        cdef double* breaches = self.spare(block)
+        cdef bint holes = self.expand(block)
+        multiply(self.slopes, 1, K, K, F, block.scratch, stride, block.padded, out, stride, True)
+        self.add_base(block, holes, relative, out)
+        if self.forbidden:
+            multiply(self.forbidden, 1, K, K, F, block.scratch, stride, block.padded, breaches,
+                     stride, False)
+            for k in range(K):
+                for i in range(k * stride, k * stride + block.padded):
+                    out[i] = -INFINITY if breaches[i] > 0 else out[i]
+        return 0
+
+    cdef int accumulate(
+        self, const Block* block, const double* weights, intp first, intp count, double* statistics
+    ) except -1 nogil:
+        self.expand(block)
+        self.add_features(block, weights, count, statistics + first)
+        return 0
+
+    cdef void add_features(
+        self, const Block* block, const double* weights, intp count, double* out
+    ) noexcept nogil:
+        add_products(block.scratch, self.n_features, weights, count, block.padded, block.stride,
+                     out, self.n_components, False)
+
+    cdef void subtract_factorials(self, const Block* block, double* base, double* out) noexcept nogil:
+        # Add `base`, less the log factorial of each value, to every component.
+        cdef intp c, k, i
+        for c in range(self.columns.n_columns):
+            for i in range(block.n):
+                base[i] -= log_factorial(block.scratch[c * block.stride + i])
+        for k in range(self.n_components):
+            add(out + k * block.stride, base, block.padded)
+
+
+cdef class BernoulliEmission(LinearEmission):
+    """Features: whether each value is one, then whether it is zero. A value is one above `cut`."""
+
+    cdef double cut
+
+    def __cinit__(self, Columns columns not None, slopes, double cut):
+        self.bind(columns, slopes, 2)
+        self.cut = cut
+
+    cdef bint expand(self, const Block* block) noexcept nogil:
+        cdef double* x = block.scratch
+        cdef double* zeros = x + self.columns.n_columns * block.stride
+        cdef double cut = self.cut
+        cdef bint holes = self.columns.load(block, x)
+        cdef intp c, i
+        for c in range(self.columns.n_columns):
+            for i in range(c * block.stride, c * block.stride + block.padded):
+                zeros[i] = 1.0 if x[i] <= cut else 0.0
+                x[i] = 1.0 if x[i] > cut else 0.0
+        return holes
+
+
+cdef class PoissonEmission(LinearEmission):
+    """Features: each count, then whether it is present. The slopes are log(rate) and -rate."""
+
+    def __cinit__(self, Columns columns not None, slopes):
+        self.bind(columns, slopes, 2)
+
+    cdef void add_base(self, const Block* block, bint holes, bint relative, double* out) noexcept nogil:
+        if not relative:
+            fill(self.spare(block), block.padded, 0)
+            self.subtract_factorials(block, self.spare(block), out)
+
+
+cdef class MultinomialEmission(LinearEmission):
+    """Features: the counts. The slopes are log-probabilities.
+
+    Given their own total, the counts that are present are multinomial with the probabilities of
+    their columns, renormalised. For EM, a missing count is expected to be in the same proportion.
+    """
+
+    cdef double* probabilities
+
+    def __cinit__(self, Columns columns not None, slopes):
+        self.bind(columns, slopes, 1)
+        self.probabilities = self.arena.doubles(self.n_statistics)
+        cdef intp j
+        for j in range(self.n_statistics):
+            self.probabilities[j] = exp(self.slopes[j])
+            if self.forbidden and self.forbidden[j]:
+                self.probabilities[j] = 0
+
+    cdef double* find_totals(self, const Block* block) noexcept nogil:
+        cdef double* totals = self.spare(block) + self.n_components * block.stride
+        sum_columns(block.scratch, self.n_features, block.padded, block.stride, totals)
+        return totals
+
+    cdef double* find_masses(self, const Block* block, intp first, intp count) noexcept nogil:
+        # The probability of the columns that are present.
+        cdef intp D = self.n_features, stride = block.stride
+        multiply(self.probabilities + first, 1, self.n_components, count, D,
+                 block.scratch + D * stride, stride, block.padded, self.spare(block), stride, False)
+        return self.spare(block)
+
+    cdef void add_base(self, const Block* block, bint holes, bint relative, double* out) noexcept nogil:
+        cdef double* totals = self.find_totals(block)
+        cdef double* masses
+        cdef intp k, i, at
+        if holes:
+            masses = self.find_masses(block, 0, self.n_components)
+            for k in range(self.n_components):
+                for i in range(block.padded):
+                    at = k * block.stride + i
+                    out[at] -= totals[i] * log(masses[at] if masses[at] > 0 else 1.0)
+        if not relative:
+            for i in range(block.n):
+                totals[i] = log_factorial(totals[i])
+            self.subtract_factorials(block, totals, out)
+
+    cdef int accumulate(
+        self, const Block* block, const double* weights, intp first, intp count, double* statistics
+    ) except -1 nogil:
+        cdef bint holes = self.expand(block)
+        self.add_features(block, weights, count, statistics + first)
+        if not holes:
+            return 0
+        cdef intp k, c, i, at, D = self.n_features, stride = block.stride
+        cdef double* totals = self.find_totals(block)
+        cdef double* masses = self.find_masses(block, first, count)
+        for c in range(D):
+            for i in range(block.n):
+                if block.scratch[(D + c) * stride + i]:
+                    continue
+                for k in range(count):
+                    at = c * self.n_components + first + k
+                    if masses[k * stride + i] > 0:
+                        statistics[at] += (weights[k * stride + i] * totals[i]
+                                           * self.probabilities[at] / masses[k * stride + i])
+        return 0

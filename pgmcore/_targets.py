@@ -1,0 +1,49 @@
+"""The labels of a classifier's rows, as codes into its classes."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import column_or_1d
+
+from pgmcore._arrays import code_type
+from pgmcore._categories import SHORT_RANGE, show
+from pgmcore._frames import read_objects
+
+
+def encode_target(y: Any, n_rows: int, classes: Any = None) -> tuple[np.ndarray, np.ndarray]:
+    """The sorted classes, which are those in `y` unless given, and each row's code."""
+    if y is None:
+        raise ValueError("This classifier requires y to be passed, but the target y is None.")
+    if not (type(y) is np.ndarray and y.ndim == 1 and y.dtype.kind in "iu"):
+        y = column_or_1d(y, warn=True)
+    if len(y) != n_rows:
+        raise ValueError(f"X has {n_rows} rows, but y has {len(y)}: inconsistent numbers of samples.")
+    seen, codes = _distinct(y)
+    if classes is None:
+        return seen, codes
+    classes = np.unique(classes)
+    position = {label: code for code, label in enumerate(classes.tolist())}
+    for label in seen.tolist():
+        if label not in position:
+            raise ValueError(f"y holds {label!r}, which is not one of the classes: {show(classes)}.")
+    lookup = np.array([position[label] for label in seen.tolist()], code_type(len(classes)))
+    return classes, lookup[codes]
+
+
+def _distinct(y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    if y.dtype.kind in "iu" and y.min() >= 0 and (top := y.max()) < SHORT_RANGE:
+        present = np.zeros(int(top) + 1, dtype=bool)
+        present[y] = True
+        seen = np.flatnonzero(present).astype(y.dtype)
+        dtype = code_type(len(seen))
+        return seen, y.astype(dtype) if present.all() else (present.cumsum() - 1).astype(dtype)[y]
+    values, labels = read_objects(y, "y") if y.dtype == object else (y, None)
+    if values.dtype.kind == "f" and not np.isfinite(values).all():
+        raise ValueError(f"y is NaN, missing or infinite in row {np.isfinite(values).argmin()}.")
+    seen, codes = np.unique(y if labels is None else values, return_inverse=True)
+    if labels is None:
+        check_classification_targets(seen[:2] if seen.dtype.kind != "f" else seen.repeat(3))
+    return seen if labels is None else labels, codes.astype(code_type(len(seen)))

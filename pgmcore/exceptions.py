@@ -1,0 +1,13 @@
+"""The errors and warnings that are particular to pgmcore."""
+
+
+class ImpossibleEvidenceError(ValueError):
+    """A posterior or a path was asked for, given observations of probability zero."""
+
+
+class SearchLimitError(RuntimeError):
+    """A bounded search found no assignment of positive probability, though one may exist."""
+
+
+class ApproximationWarning(UserWarning):
+    """The exact answer was not affordable, so this one is approximate."""

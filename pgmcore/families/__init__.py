@@ -1,0 +1,17 @@
+"""Families: K distributions of one kind, shared by mixtures, HMMs and naive Bayes."""
+
+from pgmcore.families._base import Family
+from pgmcore.families._categorical import Categorical
+from pgmcore.families._counts import Bernoulli, Multinomial, Poisson
+from pgmcore.families._gaussian import Gaussian
+from pgmcore.families._independent import Independent
+
+__all__ = [
+    "Bernoulli",
+    "Categorical",
+    "Family",
+    "Gaussian",
+    "Independent",
+    "Multinomial",
+    "Poisson",
+]

@@ -1,0 +1,253 @@
+"""A hidden Markov model of any family."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from pgmcore._arrays import weighted_total
+from pgmcore._checks import Seed, check_integer
+from pgmcore._em import EMEstimator, Probabilities
+from pgmcore._kernels.draws import walk
+from pgmcore._kernels.emission import TemperedEmission
+from pgmcore._sequences import RECIPE, Sequences, find_sequences, stack
+from pgmcore._threads import Workers
+from pgmcore.families import Family, Gaussian
+from pgmcore.families._base import check_family
+from pgmcore.hmm._inference import BestPath, Sweeper
+from pgmcore.hmm._problem import ChainProblem, row_weights
+
+Index = ArrayLike | None
+
+
+class BaseHMM(EMEstimator):
+    _table_axes: ClassVar = {"startprob": 1, "transmat": 2}
+    _fitted_with_ids = False
+
+    # With metadata routing on, the ids reach every method without being asked for.
+    __metadata_request__fit: ClassVar = {"sequence_ids": True}
+    __metadata_request__score: ClassVar = {"sequence_ids": True}
+    __metadata_request__predict: ClassVar = {"sequence_ids": True}
+    __metadata_request__predict_proba: ClassVar = {"sequence_ids": True}
+
+    startprob_ = Probabilities()
+    transmat_ = Probabilities()
+
+    def fit(
+        self,
+        X: Any,
+        y: object = None,
+        *,
+        lengths: Index = None,
+        sequence_ids: Index = None,
+        sample_weight: ArrayLike | None = None,
+    ) -> Self:
+        """Fit by EM (Baum-Welch).
+
+        Parameters
+        ----------
+        X : array-like or frame of shape (n_rows, n_features), a list of those, or a 3-D array
+        y : ignored
+        lengths : array-like, optional
+            The rows in each sequence. With neither this nor `sequence_ids`, 2-D X is one sequence.
+        sequence_ids : array-like of shape (n_rows,), optional
+            The sequence of each row. Sequences may be interleaved.
+        sample_weight : array-like of shape (n_sequences,), optional
+            A weight of two counts as the sequence twice.
+        """
+        with Workers(self.n_jobs) as workers:
+            X, lengths = stack(X, lengths, sequence_ids)
+            table = self._read_for_fit(X, workers)
+            sequences = find_sequences(len(table), lengths, sequence_ids)
+            refuse_lengths_as_y(y, sequences)
+            weights, powers = sequences.weights(sample_weight)
+            by_row = None if weights is None else sequences.scatter(row_weights(sequences, weights, powers))
+            data, *model = self._set_up(table, by_row, workers)
+            self._fit(ChainProblem(sequences.gather(data), *model, sequences, weights, powers), table)
+        self._fitted_with_ids = sequence_ids is not None and len(sequences) > 1
+        return self
+
+    def predict(self, X: Any, *, lengths: Index = None, sequence_ids: Index = None) -> np.ndarray:
+        """The most probable path of states (Viterbi)."""
+        return self._decode(X, lengths, sequence_ids, relative=True).path
+
+    def decode(self, X: Any, *, lengths: Index = None, sequence_ids: Index = None) -> BestPath:
+        """The joint log-probability of the data and the most probable path, and that path."""
+        return self._decode(X, lengths, sequence_ids, relative=False)
+
+    def predict_proba(self, X: Any, *, lengths: Index = None, sequence_ids: Index = None) -> np.ndarray:
+        """Each row's state probabilities, given its whole sequence."""
+        return self._states(X, lengths, sequence_ids, "smoothed")
+
+    def filter(self, X: Any, *, lengths: Index = None, sequence_ids: Index = None) -> np.ndarray:
+        """Each row's state probabilities, given only the rows up to it."""
+        return self._states(X, lengths, sequence_ids, "filtered")
+
+    def score_samples(self, X: Any, *, lengths: Index = None, sequence_ids: Index = None) -> np.ndarray:
+        """Each row's log-density given the rows before it: -inf from an impossible row on."""
+        with Workers(self.n_jobs) as workers:
+            sweeper, model = self._bind(X, lengths, sequence_ids, workers)
+            out = np.empty((sweeper.sequences.n_rows, 1))
+            sweeper.forward_backward(*model, strict=False, log_likelihoods=out)
+        return sweeper.sequences.scatter(out[:, 0])
+
+    def log_likelihood(
+        self,
+        X: Any,
+        *,
+        lengths: Index = None,
+        sequence_ids: Index = None,
+        sample_weight: ArrayLike | None = None,
+    ) -> float:
+        """The total log-density of the sequences."""
+        return self._totals(X, None, lengths, sequence_ids, sample_weight)[0]
+
+    def score(
+        self,
+        X: Any,
+        y: object = None,
+        *,
+        lengths: Index = None,
+        sequence_ids: Index = None,
+        sample_weight: ArrayLike | None = None,
+    ) -> float:
+        """The mean log-density per row."""
+        X, lengths = stack(X, lengths, sequence_ids)
+        if self._fitted_with_ids and lengths is None and sequence_ids is None:
+            raise ValueError(
+                "sequence_ids reached fit but not score, which would join the sequences. "
+                f"For a single sequence, pass lengths=[len(X)]. {RECIPE}"
+            )
+        total, n_rows = self._totals(X, y, lengths, sequence_ids, sample_weight)
+        return total / n_rows
+
+    def aic(self, X: Any, *, lengths: Index = None, sequence_ids: Index = None) -> float:
+        """Akaike's information criterion. Lower is better; a collapsed fit gets infinity."""
+        return self._criterion(self._totals(X, None, lengths, sequence_ids, None)[0], 2)
+
+    def bic(self, X: Any, *, lengths: Index = None, sequence_ids: Index = None) -> float:
+        """The Bayesian information criterion. Lower is better; a collapsed fit gets infinity."""
+        total, n_rows = self._totals(X, None, lengths, sequence_ids, None)
+        return self._criterion(total, np.log(n_rows))
+
+    def sample(
+        self, n_samples: int | None = None, *, lengths: Index = None, random_state: Seed = None
+    ) -> tuple[Any, np.ndarray]:
+        """Draw one sequence of `n_samples` rows, or several of `lengths`: the rows and states."""
+        rng = self._generator(random_state)
+        if n_samples is None:
+            n_samples = 1 if lengths is None else int(np.sum(lengths))
+        sequences = find_sequences(check_integer("n_samples", n_samples, 1), lengths, None)
+        states = walk(self.startprob_, self.transmat_, sequences.offsets, rng.random(n_samples))
+        return self._like_input(self.family_.sample(states, rng)), states
+
+    def _bind(self, X: Any, lengths: Index, ids: Index, workers: Workers) -> tuple[Sweeper, tuple]:
+        X, lengths = stack(X, lengths, ids)
+        table = self._read(X, workers)
+        sequences = find_sequences(len(table), lengths, ids)
+        emission = self.family_._emission(sequences.gather(self.family_._encode(table)))
+        return Sweeper(sequences, workers), (emission, *self._tables.values())
+
+    def _decode(self, X: Any, lengths: Index, ids: Index, relative: bool) -> BestPath:
+        with Workers(self.n_jobs) as workers:
+            sweeper, model = self._bind(X, lengths, ids, workers)
+            return sweeper.viterbi(*model, relative=relative)
+
+    def _states(self, X: Any, lengths: Index, ids: Index, output: str) -> np.ndarray:
+        with Workers(self.n_jobs) as workers:
+            sweeper, model = self._bind(X, lengths, ids, workers)
+            out = np.empty((sweeper.sequences.n_rows, self.family_.n_components_))
+            sweeper.forward_backward(*model, relative=True, **{output: out})
+        return sweeper.sequences.scatter(out)
+
+    def _totals(
+        self, X: Any, y: object, lengths: Index, ids: Index, sample_weight: ArrayLike | None
+    ) -> tuple[float, float]:
+        with Workers(self.n_jobs) as workers:
+            sweeper, (emission, *tables) = self._bind(X, lengths, ids, workers)
+            refuse_lengths_as_y(y, sweeper.sequences)
+            weights, powers = sweeper.sequences.weights(sample_weight)
+            if powers is not None:
+                emission = TemperedEmission(emission, powers)
+            sums = sweeper.forward_backward(emission, *tables, strict=False, weights=weights)
+        return sums.item(), weighted_total(sweeper.sequences.lengths, weights)[0]
+
+
+def refuse_lengths_as_y(y: object, sequences: Sequences) -> None:
+    """hmmlearn takes lengths in this place, and ignoring them would join the sequences."""
+    if y is None or len(sequences) > 1:
+        return
+    values, n_rows = np.asarray(y), sequences.n_rows
+    if values.dtype.kind in "iuf" and 1 < values.size < n_rows and values.sum() == n_rows:
+        raise ValueError("y is ignored, but this one holds lengths. Pass them as lengths=.")
+
+
+class HMM(BaseHMM):
+    """A hidden Markov model whose states emit from any family.
+
+    Parameters
+    ----------
+    family : Family, default=Gaussian("diag")
+    n_components : int
+        The number of states.
+    startprob_init : array-like of shape (n_components,), optional
+    transmat_init : array-like of shape (n_components, n_components), optional
+        Starts, whose zeros stay zero. The family has `*_init` arguments of its own.
+    fixed : collection of str
+        Parameters that keep their start: "startprob", "transmat", or the family's.
+    max_iter, tol, n_init, init_params, warm_start, random_state, n_jobs, verbose
+        As for `pgmcore.mixture.Mixture`.
+
+    Attributes
+    ----------
+    startprob_ : ndarray of shape (n_components,)
+    transmat_ : ndarray of shape (n_components, n_components)
+        The probability of moving from the row's state to the column's.
+    family_, history_, n_iter_, converged_, collapsed_
+        As for `pgmcore.mixture.Mixture`.
+    """
+
+    def __init__(
+        self,
+        family: Family | None = None,
+        n_components: int = 1,
+        *,
+        max_iter: int = 1000,
+        tol: float | str = "auto",
+        n_init: int = 1,
+        init_params: str = "auto",
+        startprob_init: ArrayLike | None = None,
+        transmat_init: ArrayLike | None = None,
+        fixed: Collection[str] = (),
+        warm_start: bool = False,
+        random_state: Seed = None,
+        n_jobs: int | None = None,
+        verbose: bool | int = False,
+    ) -> None:
+        self.family = family
+        self.n_components = n_components
+        self.max_iter = max_iter
+        self.tol = tol
+        self.n_init = n_init
+        self.init_params = init_params
+        self.startprob_init = startprob_init
+        self.transmat_init = transmat_init
+        self.fixed = fixed
+        self.warm_start = warm_start
+        self.random_state = random_state
+        self.n_jobs = n_jobs
+        self.verbose = verbose
+
+    @classmethod
+    def from_params(
+        cls, *, startprob: ArrayLike, transmat: ArrayLike, family: Family, **settings: Any
+    ) -> Self:
+        """A fitted model of a fitted family, such as `Poisson.from_params(rates)`."""
+        check_family(family, fitted=True)
+        return cls._from_params(family, {"family": family} | settings, startprob=startprob, transmat=transmat)
+
+    def _make_family(self) -> Family:
+        return Gaussian("diag") if self.family is None else self.family

@@ -1,0 +1,180 @@
+"""Forward-backward and Viterbi over many sequences, in threads."""
+
+from __future__ import annotations
+
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from pgmcore._checks import check_log_potentials, check_probabilities, check_shape
+from pgmcore._kernels.chain import Chain
+from pgmcore._kernels.columns import DenseColumns
+from pgmcore._kernels.emission import Emission, GivenEmission
+from pgmcore._kernels.forward_backward_lanes import LanesForwardBackward
+from pgmcore._kernels.pieces import Plan
+from pgmcore._kernels.viterbi import Viterbi
+from pgmcore._sequences import Sequences, find_sequences
+from pgmcore._threads import Workers, task_count
+
+FIRST_OVERLAP = 48
+
+
+class Posterior(NamedTuple):
+    """The result of `forward_backward`."""
+
+    log_likelihood: float
+    filtered: np.ndarray  #: P(state | rows up to this one)
+    smoothed: np.ndarray  #: P(state | the whole sequence)
+    transition_counts: np.ndarray  #: the expected number of steps from each state to each
+
+
+class BestPath(NamedTuple):
+    """The most probable states, and their joint log-probability with the data."""
+
+    log_probability: float
+    path: np.ndarray
+
+
+class SeamError(Exception):
+    """Two pieces of a sequence disagree where they meet."""
+
+
+class Sweeper:
+    """Runs a kernel over all sequences, and remembers the overlap that cutting them needs."""
+
+    def __init__(self, sequences: Sequences, workers: Workers) -> None:
+        self.sequences, self.workers = sequences, workers
+        self.overlap = FIRST_OVERLAP
+        self.plan: Plan | None = None
+
+    def forward_backward(self, *model: Any, strict: bool = True, **options: Any) -> np.ndarray:
+        """The kernel's sums. Impossible data raises, if `strict`."""
+        return self._run(LanesForwardBackward, *model, strict=strict, options=options)
+
+    def viterbi(self, *model: Any, relative: bool = False) -> BestPath:
+        path = np.empty(self.sequences.n_rows, dtype=np.intp)
+        sums = self._run(Viterbi, *model, strict=True, options={"path": path, "relative": relative})
+        return BestPath(sums.item(), self.sequences.scatter(path))
+
+    def _run(
+        self,
+        kernel: type[LanesForwardBackward | Viterbi],
+        emission: Emission,
+        startprob: np.ndarray,
+        transmat: np.ndarray,
+        *,
+        strict: bool,
+        options: dict[str, Any],
+    ) -> np.ndarray:
+        K = len(startprob)
+        chain = Chain(emission, startprob, transmat.reshape(-1, K, K))
+        impossible: list[int] = []
+
+        def task(groups: tuple[int, int]) -> np.ndarray:
+            sweep = kernel(chain, plan, self.workers.poll, **options)
+            agreed = sweep.run(*groups)
+            if sweep.impossible >= 0:
+                impossible.append(sweep.impossible)
+            if not agreed:
+                raise SeamError
+            return sweep.sums
+
+        while True:
+            if self.plan is None:
+                self.plan = Plan(self.sequences.offsets, K, self.overlap, transmat.ndim == 2)
+                size = emission.n_statistics if options.get("counting") else 0
+                self.tasks = split_groups(self.plan, 2 * emission.cost + K * (2 + K / 16), size)
+            plan = self.plan
+            try:
+                sums = self.workers.sum(task, self.tasks)
+                if not plan.n_seams or (not impossible and plan.seams_agree()):
+                    break
+                # Only a whole sequence shows the first row at which it fails.
+                self.overlap = 0 if impossible else 4 * self.overlap
+            except SeamError:
+                self.overlap *= 4
+            self.plan = None
+            impossible.clear()
+        if impossible and strict:
+            raise self.sequences.impossible(min(impossible))
+        return sums
+
+
+def split_groups(plan: Plan, cost: float, result_size: int) -> list[tuple[int, int]]:
+    """Ranges of the plan's groups with about equal work, at `cost` nanoseconds a step."""
+    n_groups = len(plan.groups) - 1
+    n_tasks = min(n_groups, task_count(plan.steps[n_groups] * cost, result_size))
+    if n_tasks == 1:
+        return [(0, n_groups)]
+    steps = np.asarray(plan.steps)
+    cuts = ((steps[1:] + steps[:-1]) / 2).searchsorted(np.arange(n_tasks + 1) * steps[-1] / n_tasks)
+    return list(pairwise(dict.fromkeys(cuts.tolist())))
+
+
+def forward_backward(
+    log_likelihoods: ArrayLike,
+    startprob: ArrayLike,
+    transmat: ArrayLike,
+    *,
+    lengths: ArrayLike | None = None,
+    n_jobs: int | None = None,
+) -> Posterior:
+    """Filter and smooth a chain whose emissions you have scored yourself.
+
+    Parameters
+    ----------
+    log_likelihoods : array-like of shape (n_rows, n_states)
+        log p(row | state). Zeros make a row missing, and -inf rules a state out.
+    startprob : array-like of shape (n_states,)
+    transmat : array-like of shape (n_states, n_states) or (n_steps, n_states, n_states)
+        One matrix, or one for each step between rows: `n_rows` less the number of sequences.
+    lengths : array-like, optional
+        The rows in each sequence. The default is one sequence.
+    n_jobs : int, optional
+
+    Raises
+    ------
+    ImpossibleEvidenceError
+        If the data has probability zero.
+    """
+    sequences, model = _check_model(log_likelihoods, startprob, transmat, lengths)
+    K = len(model[1])
+    filtered, smoothed = np.empty((2, sequences.n_rows, K))
+    with Workers(n_jobs) as workers:
+        sums = Sweeper(sequences, workers).forward_backward(
+            *model, filtered=filtered, smoothed=smoothed, counting=True
+        )
+    return Posterior(sums.item(0), filtered, smoothed, sums[1 + K :].reshape(K, K))
+
+
+def viterbi(
+    log_likelihoods: ArrayLike,
+    startprob: ArrayLike,
+    transmat: ArrayLike,
+    *,
+    lengths: ArrayLike | None = None,
+    n_jobs: int | None = None,
+) -> BestPath:
+    """The most probable path of a chain. The arguments are those of `forward_backward`."""
+    sequences, model = _check_model(log_likelihoods, startprob, transmat, lengths)
+    with Workers(n_jobs) as workers:
+        return Sweeper(sequences, workers).viterbi(*model)
+
+
+def _check_model(
+    log_likelihoods: ArrayLike, startprob: ArrayLike, transmat: ArrayLike, lengths: ArrayLike | None
+) -> tuple[Sequences, tuple[Emission, np.ndarray, np.ndarray]]:
+    logs = check_log_potentials("log_likelihoods", log_likelihoods, (None, None))
+    n_rows, K = logs.shape
+    sequences = find_sequences(n_rows, lengths, None)
+    transitions = check_shape("transmat", transmat, None)
+    if transitions.shape == (0, K, K) and n_rows == len(sequences):
+        transitions = np.eye(K)  # there are no steps
+    shape = (n_rows - len(sequences), K, K) if transitions.ndim == 3 else (K, K)
+    return sequences, (
+        GivenEmission(DenseColumns(logs)),
+        check_probabilities("startprob", startprob, (K,)),
+        check_probabilities("transmat", transitions, shape),
+    )

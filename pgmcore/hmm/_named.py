@@ -1,0 +1,243 @@
+"""Hidden Markov models of the usual families. They only translate arguments."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.utils import Tags
+
+from pgmcore._categories import MOST_CODES
+from pgmcore._checks import Seed, check_integer, check_probabilities
+from pgmcore._estimator import FamilyAttribute, counting_tags
+from pgmcore.families import Categorical, Gaussian, Poisson
+from pgmcore.hmm._hmm import BaseHMM
+
+
+class GaussianHMM(BaseHMM):
+    """`HMM(Gaussian(...))`. See those two for the arguments and attributes."""
+
+    means_ = FamilyAttribute("means_")
+    covariances_ = FamilyAttribute("covariances_")
+
+    def __init__(
+        self,
+        n_components: int = 1,
+        covariance_type: str = "diag",
+        *,
+        reg_covar: float | str = "auto",
+        max_iter: int = 1000,
+        tol: float | str = "auto",
+        n_init: int = 1,
+        init_params: str = "auto",
+        startprob_init: ArrayLike | None = None,
+        transmat_init: ArrayLike | None = None,
+        means_init: ArrayLike | None = None,
+        covariances_init: ArrayLike | None = None,
+        fixed: Collection[str] = (),
+        warm_start: bool = False,
+        random_state: Seed = None,
+        n_jobs: int | None = None,
+        verbose: bool | int = False,
+    ) -> None:
+        self.n_components = n_components
+        self.covariance_type = covariance_type
+        self.reg_covar = reg_covar
+        self.max_iter = max_iter
+        self.tol = tol
+        self.n_init = n_init
+        self.init_params = init_params
+        self.startprob_init = startprob_init
+        self.transmat_init = transmat_init
+        self.means_init = means_init
+        self.covariances_init = covariances_init
+        self.fixed = fixed
+        self.warm_start = warm_start
+        self.random_state = random_state
+        self.n_jobs = n_jobs
+        self.verbose = verbose
+
+    @classmethod
+    def from_params(
+        cls,
+        *,
+        startprob: ArrayLike,
+        transmat: ArrayLike,
+        means: ArrayLike,
+        covariances: ArrayLike,
+        covariance_type: str = "diag",
+        **settings: Any,
+    ) -> Self:
+        """A fitted model with these parameters."""
+        family = Gaussian.from_params(means, covariances, covariance_type)
+        settings |= {"covariance_type": covariance_type, "means_init": means, "covariances_init": covariances}
+        return cls._from_params(family, settings, startprob=startprob, transmat=transmat)
+
+    def _make_family(self) -> Gaussian:
+        return Gaussian(
+            self.covariance_type,
+            reg_covar=self.reg_covar,
+            means_init=self.means_init,
+            covariances_init=self.covariances_init,
+        )
+
+
+class CategoricalHMM(BaseHMM):
+    """`HMM(Categorical(...))` for symbols 0, 1, and so on, or for labels such as text.
+
+    See those two for the other arguments and attributes.
+
+    Parameters
+    ----------
+    n_symbols : int, optional
+        The size of the alphabet. The default comes from `emissionprob_init`, else from the data.
+    categories : array-like, optional
+        The alphabet itself, if its symbols are labels.
+
+    Attributes
+    ----------
+    emissionprob_ : ndarray of shape (n_components, n_symbols)
+    categories_ : ndarray of shape (n_symbols,)
+        If X has several columns, each of these is a list with an entry for each.
+    """
+
+    def __init__(
+        self,
+        n_components: int = 1,
+        *,
+        n_symbols: int | None = None,
+        categories: ArrayLike | None = None,
+        alpha: float = 1e-6,
+        max_iter: int = 1000,
+        tol: float | str = "auto",
+        n_init: int = 1,
+        init_params: str = "auto",
+        startprob_init: ArrayLike | None = None,
+        transmat_init: ArrayLike | None = None,
+        emissionprob_init: ArrayLike | None = None,
+        fixed: Collection[str] = (),
+        warm_start: bool = False,
+        random_state: Seed = None,
+        n_jobs: int | None = None,
+        verbose: bool | int = False,
+    ) -> None:
+        self.n_components = n_components
+        self.n_symbols = n_symbols
+        self.categories = categories
+        self.alpha = alpha
+        self.max_iter = max_iter
+        self.tol = tol
+        self.n_init = n_init
+        self.init_params = init_params
+        self.startprob_init = startprob_init
+        self.transmat_init = transmat_init
+        self.emissionprob_init = emissionprob_init
+        self.fixed = fixed
+        self.warm_start = warm_start
+        self.random_state = random_state
+        self.n_jobs = n_jobs
+        self.verbose = verbose
+
+    @classmethod
+    def from_params(
+        cls,
+        *,
+        startprob: ArrayLike,
+        transmat: ArrayLike,
+        emissionprob: ArrayLike,
+        categories: ArrayLike | None = None,
+        **settings: Any,
+    ) -> Self:
+        """A fitted model with these parameters."""
+        emissionprob = check_probabilities("emissionprob", emissionprob, (None, None))
+        family = Categorical.from_params(emissionprob, categories)
+        settings |= {"categories": categories, "emissionprob_init": emissionprob}
+        return cls._from_params(family, settings, startprob=startprob, transmat=transmat)
+
+    @property
+    def emissionprob_(self) -> Any:
+        return self._unwrap(self.family_.probabilities_)
+
+    @emissionprob_.setter
+    def emissionprob_(self, value: ArrayLike) -> None:
+        self._require_settable("emissionprob_")
+        self.family_._assign("probabilities", value, "emissionprob_")
+
+    @property
+    def categories_(self) -> Any:
+        return self._unwrap(self.family_.categories_)
+
+    def _unwrap(self, by_column: list[np.ndarray]) -> Any:
+        return by_column if by_column[1:] else by_column[0]
+
+    def _make_family(self) -> Categorical:
+        alphabet = self.categories
+        if self.n_symbols is not None:
+            codes = np.arange(check_integer("n_symbols", self.n_symbols, 1, MOST_CODES))
+            if alphabet is not None and np.size(alphabet) != len(codes):
+                raise ValueError(f"n_symbols is {len(codes)}, but categories has {np.size(alphabet)}.")
+            alphabet = codes if alphabet is None else alphabet
+        family = Categorical(
+            self.alpha, categories=alphabet, min_categories=1, probabilities_init=self.emissionprob_init
+        )
+        family._aliases = {"probabilities": "emissionprob"}
+        return family
+
+    def __sklearn_tags__(self) -> Tags:
+        return counting_tags(super().__sklearn_tags__())
+
+
+class PoissonHMM(BaseHMM):
+    """`HMM(Poisson(...))`. See those two for the arguments and attributes."""
+
+    rates_ = FamilyAttribute("rates_")
+    lambdas_ = FamilyAttribute("rates_")  #: hmmlearn's name for `rates_`
+
+    def __init__(
+        self,
+        n_components: int = 1,
+        *,
+        alpha: float = 1e-9,
+        max_iter: int = 1000,
+        tol: float | str = "auto",
+        n_init: int = 1,
+        init_params: str = "auto",
+        startprob_init: ArrayLike | None = None,
+        transmat_init: ArrayLike | None = None,
+        rates_init: ArrayLike | None = None,
+        fixed: Collection[str] = (),
+        warm_start: bool = False,
+        random_state: Seed = None,
+        n_jobs: int | None = None,
+        verbose: bool | int = False,
+    ) -> None:
+        self.n_components = n_components
+        self.alpha = alpha
+        self.max_iter = max_iter
+        self.tol = tol
+        self.n_init = n_init
+        self.init_params = init_params
+        self.startprob_init = startprob_init
+        self.transmat_init = transmat_init
+        self.rates_init = rates_init
+        self.fixed = fixed
+        self.warm_start = warm_start
+        self.random_state = random_state
+        self.n_jobs = n_jobs
+        self.verbose = verbose
+
+    @classmethod
+    def from_params(
+        cls, *, startprob: ArrayLike, transmat: ArrayLike, rates: ArrayLike, **settings: Any
+    ) -> Self:
+        """A fitted model with these parameters."""
+        family, settings = Poisson.from_params(rates), settings | {"rates_init": rates}
+        return cls._from_params(family, settings, startprob=startprob, transmat=transmat)
+
+    def _make_family(self) -> Poisson:
+        return Poisson(self.alpha, rates_init=self.rates_init)
+
+    def __sklearn_tags__(self) -> Tags:
+        return counting_tags(super().__sklearn_tags__())

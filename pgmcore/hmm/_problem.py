@@ -1,0 +1,110 @@
+"""A hidden Markov model's E-step, and what its starts make of time."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from pgmcore._arrays import offsets_of, ranges, spread_sample
+from pgmcore._em import Problem, Run
+from pgmcore._kernels.emission import TemperedEmission
+from pgmcore._sequences import Sequences
+from pgmcore.families._base import standardize
+from pgmcore.hmm._inference import Sweeper
+
+
+@dataclass
+class ChainProblem(Problem):
+    sequences: Sequences
+    weights: np.ndarray | None
+    powers: np.ndarray | None
+
+    def __post_init__(self) -> None:
+        self.sweeper = Sweeper(self.sequences, self.workers)
+        weights = self.weights
+        self.total_weight = len(self.data) if weights is None else weights @ self.sequences.lengths
+
+    def expect(self, run: Run) -> np.ndarray:
+        emission = run.family._emission(self.data)
+        if self.powers is not None:
+            emission = TemperedEmission(emission, self.powers)
+        return self.sweeper.forward_backward(
+            emission, *run.tables.values(), weights=self.weights, counting=True
+        )
+
+    @property
+    def is_ordered(self) -> bool:
+        """Whether zeros in the given tables tie the states to places in a sequence."""
+        return any(not self.tables[name].all() for name in self.given)
+
+    def sample(self, n_rows: int) -> Self:
+        if len(self.data) <= 2 * n_rows:
+            return self
+        # Stretches of the sequences, or whole ones where the place in a sequence matters.
+        lengths = self.sequences.lengths
+        size = lengths.max() if self.is_ordered else max(n_rows // 16, 1)
+        counts = -(-lengths // size)
+        owners = np.arange(len(lengths)).repeat(counts)
+        starts = self.sequences.offsets[owners] + size * ranges(np.zeros_like(counts), counts)
+        sizes = np.minimum(size, self.sequences.offsets[owners + 1] - starts)
+        weights = None if self.weights is None else self.weights[owners]
+        chosen, shares = spread_sample(len(starts), weights, max(1, int(n_rows / sizes.mean())))
+        rows = ranges(starts[chosen], sizes[chosen])
+        return replace(
+            self,
+            data=self.data.take(rows),
+            sequences=Sequences(offsets_of(sizes[chosen])),
+            weights=shares,
+            powers=None if self.powers is None else self.powers[rows],
+        )
+
+    def row_weights(self) -> np.ndarray:
+        return row_weights(self.sequences, self.weights, self.powers)
+
+    def start_tables(self, labels: np.ndarray) -> dict[str, np.ndarray]:
+        K, weights = self.family.n_components_, self.row_weights().copy()
+        weights[self.sequences.offsets[:-1]] = 0
+        counts = np.bincount(labels[:-1] * K + labels[1:], weights[1:], K * K).reshape(K, K)
+        counts = counts + 0.1 * counts.mean(axis=1, keepdims=True) + (counts.sum(1, keepdims=True) == 0)
+        return self.tables | {"transmat": counts / counts.sum(axis=1, keepdims=True)}
+
+    def component_weights(self, counts: dict[str, np.ndarray]) -> np.ndarray:
+        return counts["startprob"] + counts["transmat"].sum(axis=0)
+
+    def progress(self) -> np.ndarray:
+        """How far through its sequence each row is."""
+        lengths = self.sequences.lengths
+        return (ranges(np.zeros_like(lengths), lengths) + 0.5) / lengths.repeat(lengths)
+
+    def views(self, points: np.ndarray) -> Iterator[np.ndarray]:
+        if self.is_ordered:
+            yield self.progress()[:, None]
+        # A state that lasts shows in moving averages, of the values or of their sizes.
+        sizes = standardize(abs(points), np.ones(len(points)))
+        yield moving_average(points, 2)
+        yield moving_average(np.hstack([points, sizes]), 8)
+        if len(points) > 400 * self.family.n_components_:
+            yield moving_average(points, 50)
+
+    def arrange(self, labels: np.ndarray) -> np.ndarray:
+        if not self.is_ordered:
+            return labels
+        K = self.family.n_components_
+        times = np.bincount(labels, self.progress(), K) / np.maximum(np.bincount(labels, None, K), 1)
+        return times.argsort().argsort()[labels]
+
+
+def row_weights(
+    sequences: Sequences, weights: np.ndarray | None, powers: np.ndarray | None
+) -> np.ndarray:
+    if weights is None:
+        return np.ones(sequences.n_rows)
+    return weights.repeat(sequences.lengths) * (1.0 if powers is None else powers)
+
+
+def moving_average(points: np.ndarray, reach: int) -> np.ndarray:
+    sums = np.cumsum(points[np.arange(-reach - 1, len(points) + reach).clip(0, len(points) - 1)], axis=0)
+    return sums[2 * reach + 1 :] - sums[: len(points)]

@@ -1,0 +1,6 @@
+"""Mixtures: each row comes from one component, chosen by a hidden draw."""
+
+from pgmcore.mixture._gaussian import GaussianMixture
+from pgmcore.mixture._mixture import Mixture
+
+__all__ = ["GaussianMixture", "Mixture"]

@@ -1,0 +1,157 @@
+"""A mixture of any family."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from pgmcore._arrays import weighted_total
+from pgmcore._checks import Seed, check_integer, check_sample_weight
+from pgmcore._components import ComponentQueries
+from pgmcore._em import EMEstimator, Probabilities
+from pgmcore._threads import Workers
+from pgmcore.families import Family, Gaussian
+from pgmcore.families._base import check_family
+from pgmcore.mixture._problem import MixtureProblem
+
+
+class BaseMixture(ComponentQueries, EMEstimator):
+    _table_axes: ClassVar = {"weights": 1}
+
+    weights_ = Probabilities()
+
+    def _component_weights(self) -> np.ndarray:
+        return self._tables["weights"]
+
+    def fit(self, X: Any, y: object = None, *, sample_weight: ArrayLike | None = None) -> Self:
+        """Fit by EM. `y` is ignored; a weight of two counts as the row twice."""
+        with Workers(self.n_jobs) as workers:
+            table = self._read_for_fit(X, workers)
+            weights = check_sample_weight(sample_weight, len(table))
+            if len(table) < check_integer("n_components", self.n_components, 1):
+                raise ValueError(
+                    f"X has n_samples = {len(table)}, fewer than n_components = {self.n_components}."
+                )
+            self._fit(MixtureProblem(*self._set_up(table, weights, workers), weights), table)
+        return self
+
+    def fit_predict(
+        self, X: Any, y: object = None, *, sample_weight: ArrayLike | None = None
+    ) -> np.ndarray:
+        """Fit, then give each row's most probable component."""
+        return self.fit(X, sample_weight=sample_weight).predict(X)
+
+    def predict(self, X: Any) -> np.ndarray:
+        """The most probable component of each row."""
+        return self._most_probable(X)
+
+    def log_likelihood(self, X: Any, *, sample_weight: ArrayLike | None = None) -> float:
+        """The total log-density of the rows."""
+        return self._totals(X, sample_weight)[0]
+
+    def score(self, X: Any, y: object = None, *, sample_weight: ArrayLike | None = None) -> float:
+        """The mean log-density per row."""
+        total, n_rows = self._totals(X, sample_weight)
+        return total / n_rows
+
+    def aic(self, X: Any, *, sample_weight: ArrayLike | None = None) -> float:
+        """Akaike's information criterion. Lower is better; a collapsed fit gets infinity."""
+        return self._criterion(self._totals(X, sample_weight)[0], 2)
+
+    def bic(self, X: Any, *, sample_weight: ArrayLike | None = None) -> float:
+        """The Bayesian information criterion. Lower is better; a collapsed fit gets infinity."""
+        total, n_rows = self._totals(X, sample_weight)
+        return self._criterion(total, np.log(n_rows))
+
+    def sample(self, n_samples: int = 1, *, random_state: Seed = None) -> tuple[Any, np.ndarray]:
+        """Draw rows, as a frame if the fit was to one, and their components."""
+        rng = self._generator(random_state)
+        X, components = self._draw(check_integer("n_samples", n_samples, 1), rng)
+        return self._like_input(X), components
+
+    def _totals(self, X: Any, sample_weight: ArrayLike | None) -> tuple[float, float]:
+        scores = self.score_samples(X)
+        return weighted_total(scores, check_sample_weight(sample_weight, len(scores)))
+
+
+class Mixture(BaseMixture):
+    """A mixture of the components of any family.
+
+    Parameters
+    ----------
+    family : Family, default=Gaussian()
+    n_components : int
+    max_iter : int
+        The most EM iterations for each start. Reaching it warns, unless `tol` is zero.
+    tol : "auto" or float
+        Stop when the objective per row changes by less. "auto" runs from 1e-7 for a few hundred
+        rows to 1e-4 for ten thousand or more.
+    n_init : int
+        Starts to run to the end. The best is kept; a collapsed one never beats another.
+    init_params : {"auto", "kmeans", "k-means++", "random", "random_from_data"}
+        How to start. "auto" tries several clusterings of a sample for a few iterations each.
+    weights_init : array-like of shape (n_components,), optional
+        A start. The family has `*_init` arguments of its own.
+    fixed : collection of str
+        Parameters that keep their start: "weights", or the family's, such as "means".
+    warm_start : bool
+        Start from the last fit, so that the components keep their numbers.
+    random_state : int, Generator or RandomState, optional
+    n_jobs : int, optional
+        Threads. The result does not depend on it.
+    verbose : bool
+        Show a progress bar.
+
+    Attributes
+    ----------
+    weights_ : ndarray of shape (n_components,)
+    family_ : Family
+        The fitted components.
+    history_ : ndarray of shape (n_iter_,)
+        The log-likelihood plus the log-prior, per row, before each update.
+    n_iter_ : int
+    converged_ : bool
+    collapsed_ : bool
+        Whether a component has shrunk onto its rows, in a direction in which the data varies.
+    """
+
+    def __init__(
+        self,
+        family: Family | None = None,
+        n_components: int = 1,
+        *,
+        max_iter: int = 1000,
+        tol: float | str = "auto",
+        n_init: int = 1,
+        init_params: str = "auto",
+        weights_init: ArrayLike | None = None,
+        fixed: Collection[str] = (),
+        warm_start: bool = False,
+        random_state: Seed = None,
+        n_jobs: int | None = None,
+        verbose: bool | int = False,
+    ) -> None:
+        self.family = family
+        self.n_components = n_components
+        self.max_iter = max_iter
+        self.tol = tol
+        self.n_init = n_init
+        self.init_params = init_params
+        self.weights_init = weights_init
+        self.fixed = fixed
+        self.warm_start = warm_start
+        self.random_state = random_state
+        self.n_jobs = n_jobs
+        self.verbose = verbose
+
+    @classmethod
+    def from_params(cls, *, weights: ArrayLike, family: Family, **settings: Any) -> Self:
+        """A fitted mixture of a fitted family, such as `Poisson.from_params(rates)`."""
+        check_family(family, fitted=True)
+        return cls._from_params(family, {"family": family} | settings, weights=weights)
+
+    def _make_family(self) -> Family:
+        return Gaussian() if self.family is None else self.family

@@ -1,0 +1,172 @@
+"""Naive Bayes on any family."""
+
+from __future__ import annotations
+
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import ClassifierMixin
+
+from pgmcore._arrays import log
+from pgmcore._checks import (
+    Seed,
+    check_integer,
+    check_probabilities,
+    check_random_state,
+    check_sample_weight,
+)
+from pgmcore._components import ComponentQueries
+from pgmcore._kernels import mixture
+from pgmcore._table import Table
+from pgmcore._targets import encode_target
+from pgmcore._threads import Workers, split
+from pgmcore.families import Family, Gaussian
+from pgmcore.families._base import Setting, check_family
+
+
+class BaseNaiveBayes(ClassifierMixin, ComponentQueries):
+    classes_: np.ndarray
+    class_count_: np.ndarray
+    class_prior_: np.ndarray
+    _statistics: np.ndarray | None = None
+
+    def _make_family(self) -> Family:
+        raise NotImplementedError
+
+    def _given_prior(self, n_classes: int) -> np.ndarray | None:
+        raise NotImplementedError
+
+    def _component_weights(self) -> np.ndarray:
+        return self.class_prior_
+
+    @property
+    def class_log_prior_(self) -> np.ndarray:
+        return log(self.class_prior_)
+
+    def fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        """Fit each class's component. A weight of two counts as the row twice."""
+        return self._learn(X, y, None, sample_weight, afresh=True)
+
+    def partial_fit(
+        self,
+        X: Any,
+        y: ArrayLike,
+        classes: ArrayLike | None = None,
+        sample_weight: ArrayLike | None = None,
+    ) -> Self:
+        """Add a batch of rows to the fit. The first call needs all the `classes`."""
+        afresh = self._statistics is None
+        if afresh and classes is None:
+            raise ValueError("classes must be passed on the first call to partial_fit.")
+        if not afresh and classes is not None and not np.array_equal(np.unique(classes), self.classes_):
+            raise ValueError(f"classes={classes!r} is not the same as before: {self.classes_!r}.")
+        return self._learn(X, y, classes if afresh else self.classes_, sample_weight, afresh)
+
+    def predict(self, X: Any) -> np.ndarray:
+        """The most probable class of each row."""
+        codes = self._most_probable(X)
+        return self.classes_[codes]
+
+    def sample(self, n_samples: int = 1, *, random_state: Seed = None) -> tuple[Any, np.ndarray]:
+        """Draw rows, as a frame if the fit was to one, and their classes."""
+        self._require_fitted()
+        n_samples = check_integer("n_samples", n_samples, 1)
+        X, codes = self._draw(n_samples, check_random_state(random_state))
+        return self._like_input(X), self.classes_[codes]
+
+    def _learn(
+        self, X: Any, y: ArrayLike, classes: Any, sample_weight: ArrayLike | None, afresh: bool
+    ) -> Self:
+        with Workers(self.n_jobs) as workers:
+            table = self._read_first(X, workers) if afresh else self._read(X, workers)
+            classes, codes = encode_target(y, len(table), classes)
+            weights, K = check_sample_weight(sample_weight, len(table)), len(classes)
+            prior = self._given_prior(K)
+            if afresh:
+                family = check_family(self._make_family())._fresh()
+                data = family._prepare(table, Setting(K, weights), None)
+                sums = np.empty(0)
+
+                def find_statistics() -> np.ndarray:
+                    nonlocal sums
+                    sums = count(family, data, codes, weights, workers)
+                    return sums[K:]
+
+                family._settle(find_statistics)
+            else:
+                assert self._statistics is not None
+                family = self.family_._copy()
+                before = np.concatenate([self.class_count_, family._widen(table, self._statistics)])
+                sums = before + count(family, family._encode(table), codes, weights, workers)
+                family._update(sums[K:])
+        self.family_, self.classes_ = family, classes
+        self.class_count_, self._statistics = sums[:K], sums[K:]
+        self.class_prior_ = sums[:K] / sums[:K].sum() if prior is None else prior
+        if afresh:
+            self._remember_table(table)
+        return self
+
+
+def count(
+    family: Family, data: Table, codes: np.ndarray, weights: np.ndarray | None, workers: Workers
+) -> np.ndarray:
+    """The weight of each class, then the family's statistics."""
+    emission = family._emission(data)
+    tasks = split(len(data), 2 + 0.7 * emission.cost, emission.n_statistics)
+    return workers.sum(lambda rows: mixture.count(emission, codes, weights, *rows), tasks)
+
+
+def check_prior(name: str, prior: ArrayLike | None, n_classes: int) -> np.ndarray | None:
+    return None if prior is None else check_probabilities(name, prior, (n_classes,))
+
+
+class NaiveBayes(BaseNaiveBayes):
+    """A classifier with one component of a family for each class.
+
+    Missing values are left out, in fitting and in prediction.
+
+    Parameters
+    ----------
+    family : Family, default=Gaussian("diag")
+        `Independent` mixes kinds of column.
+    priors : array-like of shape (n_classes,), optional
+        The class probabilities. The default is their shares of the data.
+    n_jobs : int, optional
+        Threads. The result does not depend on it.
+
+    Attributes
+    ----------
+    classes_, class_count_, class_prior_, class_log_prior_ : ndarray of shape (n_classes,)
+    family_ : Family
+        The fitted components, in the order of `classes_`.
+    """
+
+    def __init__(
+        self,
+        family: Family | None = None,
+        *,
+        priors: ArrayLike | None = None,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.family = family
+        self.priors = priors
+        self.n_jobs = n_jobs
+
+    @classmethod
+    def from_params(cls, *, priors: ArrayLike, family: Family, classes: ArrayLike | None = None) -> Self:
+        """A fitted classifier of a fitted family. The default classes are 0, 1, and so on."""
+        model, K = cls(family, priors=priors), check_family(family, fitted=True).n_components_
+        model.class_prior_ = check_probabilities("priors", priors, (K,))
+        model.classes_ = np.arange(K) if classes is None else np.array(classes)
+        if model.classes_.shape != (K,) or len(np.unique(model.classes_)) < K:
+            raise ValueError(f"classes must list {K} distinct labels; got {classes!r}.")
+        model.family_ = family._copy()
+        model._remember_columns(family.n_features_in_, family._column_names())
+        return model
+
+    def _make_family(self) -> Family:
+        return Gaussian("diag") if self.family is None else self.family
+
+    def _given_prior(self, n_classes: int) -> np.ndarray | None:
+        return check_prior("priors", self.priors, n_classes)

@@ -1,0 +1,112 @@
+"""Build the Cython kernels: one source, compiled once for each instruction set."""
+
+from __future__ import annotations
+
+import os
+import platform
+import shlex
+import shutil
+import subprocess
+import sysconfig
+from functools import cache
+from pathlib import Path
+
+from Cython.Build import cythonize
+from setuptools import Extension, setup
+from setuptools.command.build_ext import build_ext
+
+KERNELS = Path("pgmcore/_kernels")
+GENERATED = Path("build/generated")
+JOBS = os.cpu_count() or 1
+
+# Flags, and the doubles that two vector registers hold.
+BASELINE = ([], 4)
+X86_LEVELS = {
+    "avx2": (["-march=x86-64-v3"], 8),
+    "avx512": (["-march=x86-64-v4", "-mprefer-vector-width=512"], 16),
+}
+# Scalar code gains nothing from wider vectors, so it is built once.
+SCALAR = {"arena", "cpu", "draws", "factorial", "metropolis", "ordering", "search"}
+# Only these may reorder sums, which lets their reductions vectorise.
+REORDERED = {"products"}
+
+FLAGS = [
+    "-O3",
+    "-g0",
+    "-fno-wrapv",
+    "-fno-trapping-math",
+    "-fno-math-errno",
+    # Without the next three, GCC moves register tiles to memory.
+    "-fno-loop-unroll-and-jam",
+    "-fno-tree-loop-distribute-patterns",
+    "--param=max-completely-peel-times=4",
+]
+DIRECTIVES = {
+    "language_level": 3,
+    "boundscheck": False,
+    "wraparound": False,
+    "initializedcheck": False,
+    "cdivision": True,
+    "auto_pickle": False,
+    "binding": False,
+}
+
+
+@cache
+def accepted(flag: str) -> bool:
+    """Whether the C compiler knows `flag`."""
+    compiler = os.environ.get("CC") or sysconfig.get_config_var("CC")
+    if not compiler:
+        return False
+    command = [*shlex.split(compiler), "-Werror", flag, "-x", "c", "-c", "-", "-o", os.devnull]
+    return subprocess.run(command, input=b"int probe;", capture_output=True).returncode == 0
+
+
+def extension(name: str, sources: list[str], flags: list[str], lanes: int) -> Extension:
+    if name.rpartition(".")[2] in REORDERED:
+        flags = [*flags, "-fassociative-math", "-fno-signed-zeros"]
+    return Extension(
+        name,
+        sources,
+        extra_compile_args=[flag for flag in FLAGS + flags if accepted(flag)],
+        define_macros=[("PGMCORE_LANES", str(lanes))],
+    )
+
+
+def variant(baseline: Extension, level: str) -> Extension:
+    """The same C for another instruction set. It is copied so that the object file is its own."""
+    source = Path(baseline.sources[0])
+    (GENERATED / level).mkdir(exist_ok=True)
+    copy = shutil.copy2(source, GENERATED / level)
+    return extension(f"pgmcore._kernels.{level}.{source.stem}", [copy], *X86_LEVELS[level])
+
+
+def extensions() -> list[Extension]:
+    on_x86 = platform.machine().lower() in ("x86_64", "amd64")
+    levels = [level for level, (flags, _) in X86_LEVELS.items() if on_x86 and accepted(flags[0])]
+    sources = [path for path in sorted(KERNELS.glob("*.pyx")) if levels or path.stem != "cpu"]
+    baselines = cythonize(
+        [extension(f"pgmcore._kernels.{path.stem}", [str(path)], *BASELINE) for path in sources]
+        + [extension("pgmcore._cyutility", [], *BASELINE)],
+        build_dir=str(GENERATED),
+        compiler_directives=DIRECTIVES,
+        shared_utility_qualified_name="pgmcore._cyutility",
+        nthreads=JOBS,
+    )
+    hot = [e for e in baselines if e.name.rpartition(".")[2] not in SCALAR | {"_cyutility"}]
+    return baselines + [variant(baseline, level) for level in levels for baseline in hot]
+
+
+class ParallelBuild(build_ext):
+    def finalize_options(self) -> None:
+        super().finalize_options()
+        self.parallel = self.parallel or JOBS
+
+    def copy_extensions_to_source(self) -> None:
+        for built in self.extensions:
+            Path(*built.name.split(".")[:-1]).mkdir(exist_ok=True)
+        super().copy_extensions_to_source()
+
+
+if __name__ == "__main__":
+    setup(ext_modules=extensions(), cmdclass={"build_ext": ParallelBuild})
