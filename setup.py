@@ -26,7 +26,7 @@ X86_LEVELS = {
     "avx512": (["-march=x86-64-v4", "-mprefer-vector-width=512"], 16),
 }
 # Scalar code gains nothing from wider vectors, so it is built once.
-SCALAR = {"arena", "cpu", "draws", "factorial", "metropolis", "ordering", "search"}
+SCALAR = {"arena", "cpu", "discrete", "factorial", "metropolis", "ordering", "search"}
 # Only these may reorder sums, which lets their reductions vectorise.
 REORDERED = {"products"}
 
@@ -36,6 +36,8 @@ FLAGS = [
     "-fno-wrapv",
     "-fno-trapping-math",
     "-fno-math-errno",
+    # Tiles take their sizes as arguments, which become constants only once they are inlined.
+    "'-DCYTHON_INLINE=__inline__ __attribute__((always_inline))'",
     # Without the next three, GCC moves register tiles to memory.
     "-fno-loop-unroll-and-jam",
     "-fno-tree-loop-distribute-patterns",
@@ -53,23 +55,26 @@ DIRECTIVES = {
 
 
 @cache
-def accepted(flag: str) -> bool:
-    """Whether the C compiler knows `flag`."""
+def accepted(flags: str) -> bool:
+    """Whether the C compiler takes these flags together."""
     compiler = os.environ.get("CC") or sysconfig.get_config_var("CC")
     if not compiler:
         return False
-    command = [*shlex.split(compiler), "-Werror", flag, "-x", "c", "-c", "-", "-o", os.devnull]
+    command = [*shlex.split(f"{compiler} {flags}"), "-Werror", "-x", "c", "-c", "-", "-o", os.devnull]
     return subprocess.run(command, input=b"int probe;", capture_output=True).returncode == 0
 
 
 def extension(name: str, sources: list[str], flags: list[str], lanes: int) -> Extension:
     if name.rpartition(".")[2] in REORDERED:
-        flags = [*flags, "-fassociative-math", "-fno-signed-zeros"]
+        flags = [*flags, "-fassociative-math -fno-signed-zeros -fno-trapping-math"]
     return Extension(
         name,
         sources,
-        extra_compile_args=[flag for flag in FLAGS + flags if accepted(flag)],
-        define_macros=[("PGMCORE_LANES", str(lanes))],
+        extra_compile_args=shlex.split(" ".join(filter(accepted, FLAGS + flags))),
+        define_macros=[
+            ("PGMCORE_LANES", str(lanes)),
+            ("PGMCORE_PREFETCH", "__builtin_prefetch" if accepted("-O3") else "(void)"),
+        ],
     )
 
 

@@ -20,11 +20,6 @@ def ratio(counts: np.ndarray, totals: np.ndarray, otherwise: np.ndarray) -> np.n
     return np.where(totals > 0, counts / np.where(totals > 0, totals, 1.0), otherwise)
 
 
-def normalize(counts: np.ndarray, otherwise: np.ndarray) -> np.ndarray:
-    """Distributions along the last axis. One without counts comes from `otherwise`."""
-    return ratio(counts, np.add.reduce(counts, axis=-1, keepdims=True), otherwise)
-
-
 def offsets_of(lengths: np.ndarray | list[int]) -> np.ndarray:
     """Where each of some consecutive runs begins, and where the last ends."""
     offsets = np.zeros(len(lengths) + 1, dtype=np.intp)
@@ -55,8 +50,9 @@ def spread_sample(n: int, weights: np.ndarray | None, limit: int) -> tuple[np.nd
         rows = np.flatnonzero(weights)
         if weights.sum() <= limit or (weights % 1).any():
             return rows, weights[rows]
-    steps = np.arange(limit)
-    positions = (steps + steps * GOLDEN % 1) / limit
+    steps = np.arange(limit, dtype=float)
+    jitter = steps * GOLDEN
+    positions = (steps + (jitter - np.floor(jitter))) / limit
     if weights is None:
         total, rows = n, (positions * n).astype(np.intp)
     else:

@@ -9,7 +9,7 @@ import numpy as np
 
 from pgmcore._estimator import Estimator
 from pgmcore._kernels import mixture
-from pgmcore._kernels.draws import choose
+from pgmcore._kernels.discrete import choose
 from pgmcore._kernels.emission import Emission
 from pgmcore._threads import Workers, split
 from pgmcore.exceptions import ImpossibleEvidenceError

@@ -38,7 +38,7 @@ def thread_count(n_jobs: int | None) -> int:
 
 def task_count(cost: float, result_size: int = 0) -> int:
     """Into how many tasks to split `cost` nanoseconds, if each returns `result_size` numbers."""
-    duration = max(SHORTEST_TASK, min(cost / 32, LONGEST_TASK), 40.0 * result_size)
+    duration = max(SHORTEST_TASK, min(cost / 32, LONGEST_TASK), 8.0 * result_size)
     tasks = max(1, int(cost / duration))
     return tasks if tasks < 3 else 4 * round(tasks / 4)
 

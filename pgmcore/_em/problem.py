@@ -9,7 +9,7 @@ from typing import Self
 
 import numpy as np
 
-from pgmcore._arrays import normalize
+from pgmcore._kernels.discrete import normalize
 from pgmcore._progress import Progress
 from pgmcore._table import Table
 from pgmcore._threads import Workers
@@ -30,7 +30,7 @@ class Run:
     tables: dict[str, np.ndarray]
     history: list[float] = field(default_factory=list)
     converged: bool = False
-    counts: dict[str, np.ndarray] = field(default_factory=dict)
+    counts: np.ndarray | None = None  # the last E-step's, for all tables
 
 
 @dataclass
@@ -61,9 +61,6 @@ class Problem(ABC):
     def start_tables(self, labels: np.ndarray) -> dict[str, np.ndarray]:
         """Tables without zeros that suit this component for each row."""
 
-    @abstractmethod
-    def component_weights(self, counts: dict[str, np.ndarray]) -> np.ndarray: ...
-
     def views(self, points: np.ndarray) -> Iterator[np.ndarray]:
         """Further arrangements of the rows' points whose clusters make good starts."""
         return iter(())
@@ -90,10 +87,10 @@ class Problem(ABC):
             history.append((sums.item(0) + family._log_prior()) / self.total_weight)
             start = 1
             for name, table in tables.items():
-                counts = run.counts[name] = sums[start : start + table.size].reshape(table.shape)
-                start += table.size
                 if name not in self.fixed:
-                    tables[name] = normalize(counts, table)
+                    tables[name] = normalize(sums, start, table)
+                start += table.size
+            run.counts = sums[1:start]
             family._update(sums[start:])
             progress.advance(objective=history[-1])
             if len(history) > 1 and abs(history[-1] - history[-2]) < tol:
@@ -101,7 +98,9 @@ class Problem(ABC):
                 break
 
     def is_collapsed(self, run: Run) -> bool:
-        return bool(run.counts) and run.family._is_collapsed(self.component_weights(run.counts))
+        if run.counts is None:
+            return False
+        return run.family._is_collapsed(run.counts.reshape(-1, run.family.n_components_).sum(axis=0))
 
     def rank(self, run: Run) -> tuple[bool, float]:
         """A key that sorts runs best first. A collapsed run comes after all others."""

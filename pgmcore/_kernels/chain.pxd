@@ -44,6 +44,7 @@ cdef class Sweep:
     cdef int find_log_densities(self, bint relative, double* out) except -1 nogil
     cdef void set_lanes(self, const Piece* pieces, intp count, intp first, intp last) noexcept nogil
     cdef const Transitions* transitions_into(self, const Piece* piece, intp row) noexcept nogil
+    cdef void fail_at(self, intp row) noexcept nogil
     cdef int run_alone(self, const Piece* piece) except -1 nogil
     cdef int run_in_lanes(self, const Piece* pieces, intp count) except -1 nogil
 

@@ -74,6 +74,9 @@ cdef class Sweep:
         # Zero if the pieces must run alone instead.
         return 0
 
+    cdef void fail_at(self, intp row) noexcept nogil:
+        self.impossible = row if self.impossible < 0 else min(row, self.impossible)
+
     cdef void* reserve(self, intp count, intp size) except NULL nogil:
         # Memory that lasts until the next call.
         if count * size > self.capacity or not self.memory:
@@ -111,6 +114,7 @@ cdef class Sweep:
             for lane in range(LANES):
                 rows[step * LANES + lane] = min(begins[lane] + step, lasts[lane])
         self.block.n = self.block.padded = (last - first) * LANES
+        self.block.holder = NULL
 
     cdef const Transitions* transitions_into(self, const Piece* piece, intp row) noexcept nogil:
         if not self.own.forward:

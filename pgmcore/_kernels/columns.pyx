@@ -2,10 +2,11 @@
 
 from cpython.buffer cimport PyBUF_STRIDES, PyBuffer_Release, PyObject_GetBuffer
 from libc.math cimport INFINITY, fabs
+from libc.stdlib cimport llabs as abs
 from libc.stdint cimport int8_t, int16_t, uint8_t, uint32_t
 
 from pgmcore._kernels.arena cimport Arena
-from pgmcore._kernels.common cimport LANES, fill, larger, require, set_range, stride_for
+from pgmcore._kernels.common cimport LANES, fill, larger, prefetch, require
 
 import numpy as np
 
@@ -21,6 +22,10 @@ ctypedef fused number:
 cdef enum:
     F64, F32, I64, I32, I16, I8, U8
 
+cdef enum:
+    LINE = 256  # values scanned at a time
+    AHEAD = 16  # rows between a prefetch and its use
+
 DTYPES = {np.dtype(code): kind for kind, code in enumerate("f8 f4 i8 i4 i2 i1 u1".split())}
 MISSING, HUGE, NEGATIVE, FRACTIONAL = 1, 2, 4, 8
 # Squares of larger values would overflow.
@@ -29,59 +34,61 @@ LARGEST = largest
 
 
 cdef class Columns:
-    cdef bint load(self, const Block* block, double* out) noexcept nogil:
-        # Fill out[column * stride + i], and say whether any value is missing.
+    cdef bint load(self, Block* block) noexcept nogil:
+        # Make the scratch begin with these rows, as [column, row]. True if any value is missing.
+        if block.holder != <void*> self:
+            block.holder, block.holes = <void*> self, self.read(block, block.scratch)
+        return block.holes
+
+    cdef bint read(self, Block* block, double* out) noexcept nogil:
         return False
 
-    def scan(self, tuple rows):
-        """Flags for the kinds of value in a range of rows, and each column's maximum."""
-        cdef intp start = rows[0], stop = rows[1]
-        require(0 <= start <= stop <= self.n_rows, "scan")
-        result = np.empty(self.n_columns)
-        cdef double[::1] highest = result
-        cdef Arena arena = Arena()
-        cdef Block block
-        cdef intp c, first = start, size = min(stop - start, max(16, 2048 // self.n_columns))
-        cdef int flags = 0
-        block.stride = stride_for(size)
-        block.rows = arena.indices(block.stride)
-        cdef double* values = arena.doubles(self.n_columns * block.stride)
-        cdef double* tops = arena.doubles(self.n_columns * LANES)
-        with nogil:
-            fill(tops, self.n_columns * LANES, -INFINITY)
-            fill(&highest[0], self.n_columns, -INFINITY)
-            while first < stop:
-                set_range(&block, first, min(first + size, stop))
-                flags |= self.load(&block, values)
-                for c in range(self.n_columns):
-                    flags |= kinds_in(values + c * block.stride, block.padded)
-                    raise_tops(tops + c * LANES, values + c * block.stride, block.padded)
-                first += size
-            for c in range(self.n_columns * LANES):
-                highest[c // LANES] = larger(tops[c], highest[c // LANES])
-        return flags, result
+    cdef void fetch_ahead(self, Block* block, intp i) noexcept nogil:
+        # If the next block is likely to follow this one, prefetch the lanes of it that match i.
+        pass
 
 
-cdef inline int kinds_in(const double* values, intp n) noexcept nogil:
+cdef inline int scan_line(const number* values, intp n, intp step, double* tops) noexcept nogil:
     cdef int64_t flags = 0
-    cdef double size, whole
+    cdef double value, size, whole
     cdef intp i
     for i in range(n):
-        size = fabs(values[i])
-        whole = (size + 4503599627370496.0) - 4503599627370496.0
-        flags |= <int64_t> (2 if size > largest else 0) | <int64_t> (4 if values[i] < 0 else 0)
-        flags |= <int64_t> (8 if (whole != size) & (size < 4503599627370496.0) else 0)
+        value = values[i * step]
+        tops[i] = larger(value, tops[i])
+        flags |= <int64_t> (4 if value < 0 else 0)
+        if number is double or number is float:
+            size = fabs(value)
+            whole = (size + 4503599627370496.0) - 4503599627370496.0
+            flags |= <int64_t> (1 if value != value else 0) | <int64_t> (2 if size > largest else 0)
+            flags |= <int64_t> (8 if (whole != size) & (size < 4503599627370496.0) else 0)
     return flags
 
 
-cdef inline void raise_tops(double* tops, const double* values, intp n) noexcept nogil:
-    cdef intp group, lane
-    for group in range(n // LANES):
-        for lane in range(LANES):
-            tops[lane] = larger(values[group * LANES + lane], tops[lane])
+cdef inline int scan_rows(
+    const number* data, intp down, intp across, intp n, intp D, double* tops, double* highest
+) noexcept nogil:
+    # Reads in the order of memory, in lines long enough to vectorise. `tops` has D + LINE places.
+    cdef intp c, i, rows = min(n, LINE // D + 1) if down == D * across else 1
+    cdef int flags = 0
+    fill(highest, D, -INFINITY)
+    if rows * D >= 8 and abs(across) <= abs(down):
+        fill(tops, rows * D, -INFINITY)
+        for i in range((n + rows - 1) // rows):
+            flags |= scan_line(data + i * rows * down, min(rows, n - i * rows) * D, across, tops)
+        for i in range(rows):
+            for c in range(D):
+                highest[c] = larger(tops[i * D + c], highest[c])
+        return flags
+    for c in range(D):
+        fill(tops, min(n, LINE), -INFINITY)
+        for i in range((n + LINE - 1) // LINE):
+            flags |= scan_line(data + c * across + i * LINE * down, min(LINE, n - i * LINE), down, tops)
+        for i in range(min(n, LINE)):
+            highest[c] = larger(tops[i], highest[c])
+    return flags
 
 
-cdef inline bint any_missing(const double* values, intp count, const Block* block) noexcept nogil:
+cdef inline bint any_missing(const double* values, intp count, Block* block) noexcept nogil:
     cdef int64_t found = 0
     cdef intp c, i
     for c in range(count):
@@ -91,17 +98,36 @@ cdef inline bint any_missing(const double* values, intp count, const Block* bloc
 
 
 cdef inline void transpose(
-    const number* data, intp row_step, intp column_step, intp n_columns, const Block* block,
-    double* out,
+    const number* data, intp down, intp across, intp D, Block* block, double* out
 ) noexcept nogil:
     cdef const number* rows[4]
-    cdef intp i, c, r, stride = block.stride
-    for i in range(0, block.padded, 4):
+    cdef const intp* numbers = block.rows
+    cdef intp i, c, r, n = block.padded, stride = block.stride
+    cdef intp lines = (D * abs(across) * sizeof(number) + 63) // 64
+    if D < 8 or abs(down) < abs(across):
+        for c in range(D):
+            for i in range(0, n, 4):  # by fours, or the compiler emulates a slow vector gather
+                for r in range(4):
+                    out[c * stride + i + r] = data[numbers[i + r] * down + c * across]
+        return
+    for i in range(0, n, 4):
         for r in range(4):
-            rows[r] = data + block.rows[i + r] * row_step
-        for c in range(n_columns):
+            rows[r] = data + numbers[i + r] * down
+            for c in range(min(lines, D) if i + AHEAD < n else 0):
+                prefetch(<const char*> (data + numbers[i + r + AHEAD] * down) + 64 * c)
+        for c in range(D):
             for r in range(4):
-                out[c * stride + i + r] = rows[r][c * column_step]
+                out[c * stride + i + r] = rows[r][c * across]
+
+
+cdef inline int visit(
+    const number* data, intp down, intp across, intp D, Block* block, double* out
+) noexcept nogil:
+    # Read the block's rows. If it has no row numbers, scan `n` rows from row `padded` instead.
+    if not block.rows:
+        return scan_rows(data + block.padded * down, down, across, block.n, D, block.scratch, out)
+    transpose(data, down, across, D, block, out)
+    return (number is double or number is float) and any_missing(out, D, block)
 
 
 cdef class DenseColumns(Columns):
@@ -116,24 +142,44 @@ cdef class DenseColumns(Columns):
     def __dealloc__(self):
         PyBuffer_Release(&self.view)
 
-    cdef bint load(self, const Block* block, double* out) noexcept nogil:
-        cdef intp down = self.view.strides[0] // self.view.itemsize
+    def scan(self, tuple rows):
+        """Flags for the kinds of value in a range of rows, and each column's maximum."""
+        cdef Block block
+        cdef Arena arena = Arena()
+        cdef double[::1] highest = np.empty(self.n_columns)
+        block.rows, block.padded, block.n = NULL, rows[0], rows[1] - rows[0]
+        block.scratch = arena.doubles(self.n_columns + LINE)
+        require(0 <= rows[0] < rows[1] <= self.n_rows, "scan")
+        with nogil:
+            flags = self.dispatch(&block, &highest[0])
+        return flags, highest.base
+
+    cdef bint read(self, Block* block, double* out) noexcept nogil:
+        return self.dispatch(block, out)
+
+    cdef void fetch_ahead(self, Block* block, intp i) noexcept nogil:
+        cdef intp offset, row = block.rows[i] + block.n, step = self.view.strides[0]
+        if step == self.n_columns * self.view.itemsize and row + LANES <= self.n_rows:
+            if block.rows[block.n - 1] - block.rows[0] == block.n - 1:
+                for offset in range(row * step, (row + LANES) * step, 64):
+                    prefetch(<const char*> self.view.buf + offset)
+
+    cdef int dispatch(self, Block* block, double* out) noexcept nogil:
+        cdef intp down = self.view.strides[0] // self.view.itemsize, D = self.n_columns
         cdef intp across = self.view.strides[1] // self.view.itemsize
         if self.kind == F64:
-            transpose(<const double*> self.view.buf, down, across, self.n_columns, block, out)
-        elif self.kind == F32:
-            transpose(<const float*> self.view.buf, down, across, self.n_columns, block, out)
-        elif self.kind == I64:
-            transpose(<const int64_t*> self.view.buf, down, across, self.n_columns, block, out)
-        elif self.kind == I32:
-            transpose(<const int32_t*> self.view.buf, down, across, self.n_columns, block, out)
-        elif self.kind == I16:
-            transpose(<const int16_t*> self.view.buf, down, across, self.n_columns, block, out)
-        elif self.kind == I8:
-            transpose(<const int8_t*> self.view.buf, down, across, self.n_columns, block, out)
-        else:
-            transpose(<const uint8_t*> self.view.buf, down, across, self.n_columns, block, out)
-        return self.kind <= F32 and any_missing(out, self.n_columns, block)
+            return visit(<const double*> self.view.buf, down, across, D, block, out)
+        if self.kind == F32:
+            return visit(<const float*> self.view.buf, down, across, D, block, out)
+        if self.kind == I64:
+            return visit(<const int64_t*> self.view.buf, down, across, D, block, out)
+        if self.kind == I32:
+            return visit(<const int32_t*> self.view.buf, down, across, D, block, out)
+        if self.kind == I16:
+            return visit(<const int16_t*> self.view.buf, down, across, D, block, out)
+        if self.kind == I8:
+            return visit(<const int8_t*> self.view.buf, down, across, D, block, out)
+        return visit(<const uint8_t*> self.view.buf, down, across, D, block, out)
 
 
 cdef class SparseColumns(Columns):
@@ -157,7 +203,7 @@ cdef class SparseColumns(Columns):
         if broken or widest >= n_columns:
             raise ValueError("X is a broken sparse matrix: its indices are out of range.")
 
-    cdef bint load(self, const Block* block, double* out) noexcept nogil:
+    cdef bint read(self, Block* block, double* out) noexcept nogil:
         cdef intp i, entry
         fill(out, self.n_columns * block.stride, 0)
         for i in range(block.padded):

@@ -5,6 +5,7 @@ ctypedef Py_ssize_t intp
 cdef extern from *:
     # The doubles in two vector registers. setup.py sets it for each instruction set.
     enum: LANES "PGMCORE_LANES"
+    void prefetch "PGMCORE_PREFETCH" (const void* address) nogil
 
 
 # Some rows of the data. Arrays over a block have the row innermost: array[k * stride + i].
@@ -14,6 +15,8 @@ cdef struct Block:
     intp padded     # n rounded up to whole lanes
     intp stride
     double* scratch
+    void* holder    # whose reading of these rows the scratch holds, if anyone's
+    bint holes      # whether that reading has missing values
 
 
 cdef inline intp round_up(intp n, intp multiple) noexcept nogil:
@@ -27,7 +30,7 @@ cdef inline intp stride_for(intp n) noexcept nogil:
 
 cdef inline void pad(Block* block, intp n) noexcept nogil:
     cdef intp i
-    block.n = n
+    block.n, block.holder = n, NULL
     block.padded = round_up(n, LANES)
     for i in range(n, block.padded):
         block.rows[i] = block.rows[n - 1]
@@ -56,6 +59,21 @@ cdef inline void add(double* out, const double* values, intp n) noexcept nogil:
     cdef intp i
     for i in range(n):
         out[i] += values[i]
+
+
+cdef inline void swap_axes(
+    const double* values, intp stride, intp rows, intp columns, double* out, intp out_stride
+) noexcept nogil:
+    # out[c, r] = values[r, c], in tiles of 4 by 32 that stay in cache at any stride.
+    cdef intp first, top, r, c, whole = rows - rows % 4
+    for first in range(0, columns, 32):
+        for top in range(0, whole, 4):
+            for c in range(first, min(first + 32, columns)):
+                for r in range(4):
+                    out[c * out_stride + top + r] = values[(top + r) * stride + c]
+        for r in range(whole, rows):
+            for c in range(first, min(first + 32, columns)):
+                out[c * out_stride + r] = values[r * stride + c]
 
 
 cdef inline double larger(double a, double b) noexcept nogil:

@@ -12,15 +12,15 @@ cdef class Emission:
         self, intp n_rows, intp n_components, intp n_statistics, intp scratch_rows, double cost
     ) noexcept
     cdef int open_block(self, Block* block, intp size, Arena arena) except -1 nogil
-    cdef int add_log_density(self, const Block* block, bint relative, double* out) except -1 nogil
+    cdef int add_log_density(self, Block* block, bint relative, double* out) except -1 nogil
     cdef int accumulate(
-        self, const Block* block, const double* weights, intp first, intp count, double* statistics
+        self, Block* block, const double* weights, intp first, intp count, double* statistics
     ) except -1 nogil
     cdef void finish(self, double* statistics) noexcept nogil
 
 
 cdef inline void store_rows(
-    const double* values, intp count, const Block* block, double* out
+    const double* values, intp count, Block* block, double* out
 ) noexcept nogil:
     # From a block's layout to out[row, k].
     cdef intp i, k

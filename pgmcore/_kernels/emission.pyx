@@ -22,16 +22,17 @@ cdef class Emission:
 
     cdef int open_block(self, Block* block, intp size, Arena arena) except -1 nogil:
         block.stride = stride_for(size)
+        block.holder = NULL
         block.rows = arena.indices(block.stride)
         block.scratch = arena.doubles(self.scratch_rows * block.stride + self.scratch_extra)
         return 0
 
-    cdef int add_log_density(self, const Block* block, bint relative, double* out) except -1 nogil:
+    cdef int add_log_density(self, Block* block, bint relative, double* out) except -1 nogil:
         # With `relative`, terms that all components share may be left out.
         return 0
 
     cdef int accumulate(
-        self, const Block* block, const double* weights, intp first, intp count, double* statistics
+        self, Block* block, const double* weights, intp first, intp count, double* statistics
     ) except -1 nogil:
         # `weights` has a row for each of `count` components from `first`, and zeros as padding.
         return 0
@@ -63,14 +64,14 @@ cdef class ProductEmission(Emission):
             self.scratch_rows = max(self.scratch_rows, part.scratch_rows)
             self.scratch_extra = max(self.scratch_extra, part.scratch_extra)
 
-    cdef int add_log_density(self, const Block* block, bint relative, double* out) except -1 nogil:
+    cdef int add_log_density(self, Block* block, bint relative, double* out) except -1 nogil:
         cdef intp p
         for p in range(self.n_parts):
             (<Emission> self.borrowed[p]).add_log_density(block, relative, out)
         return 0
 
     cdef int accumulate(
-        self, const Block* block, const double* weights, intp first, intp count, double* statistics
+        self, Block* block, const double* weights, intp first, intp count, double* statistics
     ) except -1 nogil:
         cdef intp p
         for p in range(self.n_parts):
@@ -97,10 +98,10 @@ cdef class TemperedEmission(Emission):
                       inner.scratch_rows + inner.n_components, inner.cost)
         self.inner, self.powers, self.scratch_extra = inner, powers, inner.scratch_extra
 
-    cdef double* spare(self, const Block* block) noexcept nogil:
+    cdef double* spare(self, Block* block) noexcept nogil:
         return block.scratch + self.inner.scratch_rows * block.stride + self.scratch_extra
 
-    cdef int add_log_density(self, const Block* block, bint relative, double* out) except -1 nogil:
+    cdef int add_log_density(self, Block* block, bint relative, double* out) except -1 nogil:
         cdef double* logs = self.spare(block)
         cdef intp k, i
         fill(logs, self.n_components * block.stride, 0)
@@ -111,7 +112,7 @@ cdef class TemperedEmission(Emission):
         return 0
 
     cdef int accumulate(
-        self, const Block* block, const double* weights, intp first, intp count, double* statistics
+        self, Block* block, const double* weights, intp first, intp count, double* statistics
     ) except -1 nogil:
         cdef double* scaled = self.spare(block)
         cdef intp k, i
@@ -133,9 +134,9 @@ cdef class GivenEmission(Emission):
         self.columns = columns
         self.describe(columns.n_rows, columns.n_columns, 0, columns.n_columns, columns.n_columns)
 
-    cdef int add_log_density(self, const Block* block, bint relative, double* out) except -1 nogil:
+    cdef int add_log_density(self, Block* block, bint relative, double* out) except -1 nogil:
         cdef intp k
-        self.columns.load(block, block.scratch)
+        self.columns.load(block)
         for k in range(self.n_components):
             add(out + k * block.stride, block.scratch + k * block.stride, block.padded)
         return 0
@@ -151,17 +152,17 @@ cdef class CallbackEmission(Emission):
         self.block_rows = 2048
         self.log_density, self.statistics = log_density, statistics
 
-    cdef int add_log_density(self, const Block* block, bint relative, double* out) except -1 nogil:
+    cdef int add_log_density(self, Block* block, bint relative, double* out) except -1 nogil:
         with gil:
             return self.call_log_density(block, out)
 
     cdef int accumulate(
-        self, const Block* block, const double* weights, intp first, intp count, double* statistics
+        self, Block* block, const double* weights, intp first, intp count, double* statistics
     ) except -1 nogil:
         with gil:
             return self.call_statistics(block, weights, first, count, statistics)
 
-    cdef int call_log_density(self, const Block* block, double* out) except -1:
+    cdef int call_log_density(self, Block* block, double* out) except -1:
         cdef const double[:, :] values = self.log_density(np.array(<intp[:block.n]> block.rows))
         cdef intp k, i
         require(values.shape[0] == block.n and values.shape[1] == self.n_components, "densities")
@@ -171,7 +172,7 @@ cdef class CallbackEmission(Emission):
         return 0
 
     cdef int call_statistics(
-        self, const Block* block, const double* weights, intp first, intp count, double* statistics
+        self, Block* block, const double* weights, intp first, intp count, double* statistics
     ) except -1:
         cdef double[:, ::1] by_row = np.zeros((block.n, self.n_components))
         cdef intp k, i

@@ -13,9 +13,10 @@ logarithm; that is negative, so the sign tells which it is.
 from libc.math cimport INFINITY
 
 from pgmcore._kernels.chain cimport Chain, seam_at
-from pgmcore._kernels.common cimport copy, fill, larger, require, set_range
-from pgmcore._kernels.products cimport multiply, total, vector_times_matrix
-from pgmcore._kernels.vecmath cimport exp, exponentiate, log
+from pgmcore._kernels.common cimport LANES, add, copy, fill, larger, require, set_range, smaller, swap_axes
+from pgmcore._kernels.products cimport multiply, total
+from pgmcore._kernels.vecmath cimport choose, exp, exponentiate, log
+from pgmcore._kernels.vectors cimport any_below, multiply_whole, scale_whole, transform
 
 import numpy as np
 
@@ -31,11 +32,10 @@ cdef inline double value_of(double entry) noexcept nogil:
     return exp(entry) if entry < 0 else entry
 
 
-cdef inline bint any_below(const double* values, intp n, double limit) noexcept nogil:
-    cdef intp k, found = 0
+cdef inline void drop_logs(double* entries, intp n) noexcept nogil:
+    cdef intp k
     for k in range(n):
-        found |= <intp> (1 if values[k] < limit else 0)
-    return found
+        entries[k] = choose(entries[k] > 0, entries[k], 0)
 
 
 cdef inline double log_dot(
@@ -58,6 +58,62 @@ cdef double* address(double[:, ::1] array, intp rows, intp columns) except? NULL
         return NULL
     require(array.shape[0] == rows and array.shape[1] == columns, "output")
     return &array[0, 0]
+
+
+# In the next two, `few` is the number of states if that is a small constant, and else zero.
+# The vectors of a few states stay in registers.
+
+cdef inline intp filter_scaled(
+    ForwardBackward self, intp few, intp K, intp i, intp last, const double* matrix,
+    double* filtered, double* predicted,
+) noexcept nogil:
+    # Filter the block's rows from i to `last`. Returns the first that would lose a state.
+    cdef intp k, width = self.width, lanes = few or LANES, groups = 1 if few else width // LANES
+    cdef double registers[3][4]
+    cdef double* belief = &registers[0][0] if few else self.vectors
+    cdef double* joint = &registers[1][0] if few else self.vectors + width
+    cdef double* moved = &registers[2][0] if few else self.vectors + 2 * width
+    cdef double mass, least
+    copy(belief, self.vectors, few)
+    while i < last:
+        scale_whole(lanes, groups, belief, 1, predicted + i * K)
+        multiply_whole(lanes, groups, belief, self.by_row + i * width, joint)
+        transform(lanes, groups, joint, K, matrix, width, moved)
+        if K <= 8:
+            mass, least = joint[0], moved[0]
+            for k in range(1, K):
+                mass, least = mass + joint[k], smaller(moved[k], least)
+        else:
+            mass, least = total(joint, width), not any_below(moved, K, TINY)
+        if least < TINY:
+            break
+        self.totals[i] = mass
+        scale_whole(lanes, groups, moved, 1 / mass, belief)
+        scale_whole(lanes, groups, joint, 1 / mass, filtered + i * K)
+        i += 1
+    copy(self.vectors, belief, few)
+    return i
+
+
+cdef inline void smooth_scaled(
+    ForwardBackward self, intp few, intp K, intp first, intp low, intp last, const double* matrix,
+    const double* filtered, const double* predicted,
+) noexcept nogil:
+    # Step back from rows `low` to `last` of the block at `first`, passing over logarithms.
+    cdef intp row, k, width = self.width, lanes = few or LANES, groups = 1 if few else width // LANES
+    cdef double registers[2][4]
+    cdef double* belief = &registers[0][0] if few else self.vectors
+    cdef double* ratios = &registers[1][0] if few else self.vectors + width
+    copy(belief, self.by_row + (last - first) * width, lanes * groups)
+    for row in range(last - 1, low - 1, -1):
+        for k in range(lanes * groups):
+            ratios[k] = choose(predicted[row * K + k] >= TINY, 1 / predicted[row * K + k], 0)
+        multiply_whole(lanes, groups, belief, ratios, ratios)
+        scale_whole(lanes, groups, ratios, 1, self.ratios + (row - first) * width)
+        transform(lanes, groups, ratios, K, matrix, width, belief)
+        for k in range(lanes * groups):
+            belief[k] *= choose(filtered[(row - 1) * K + k] > 0, filtered[(row - 1) * K + k], 0)
+        scale_whole(lanes, groups, belief, 1, self.by_row + (row - first) * width)
 
 
 cdef class ForwardBackward(Sweep):
@@ -86,7 +142,8 @@ cdef class ForwardBackward(Sweep):
         self.transition_counts = self.start_counts + K
         self.statistics = self.transition_counts + K * K
         self.pairs = self.arena.zeros(K * self.width)
-        self.vectors = self.arena.zeros(5 * self.width)
+        self.vectors = self.arena.zeros(3 * self.width)
+        self.by_row = NULL  # allocated only if a piece runs alone
         self.logs = self.arena.doubles((2 * K + 2) * stride)
         self.values = self.logs + K * stride
         self.shifts = self.values + K * stride
@@ -102,91 +159,72 @@ cdef class ForwardBackward(Sweep):
         return 1.0 if self.weights is None else self.weights[piece.sequence]
 
     cdef int run_alone(self, const Piece* piece) except -1 nogil:
-        cdef intp cells = (piece.end - piece.begin) * self.K + self.width
-        cdef double* memory
-        if not self.smoothing:
-            return self.forward(piece, NULL, NULL)
-        memory = <double*> self.reserve(2 * cells, sizeof(double))
+        cdef intp rows = piece.end - piece.begin if self.smoothing else self.size
+        cdef intp cells = rows * self.K + self.width
+        cdef double* memory = <double*> self.reserve(2 * cells, sizeof(double))
+        if not self.by_row:
+            self.by_row = self.arena.zeros((self.size + 1) * self.width)
+            self.ratios = self.arena.zeros(self.size * self.width)
+        fill(memory + cells - self.width, self.width, 0)
         fill(memory + 2 * cells - self.width, self.width, 0)
-        if self.forward(piece, memory, memory + cells):
-            self.backward(piece, memory, memory + cells)
+        if self.forward(piece, memory, memory + cells) and self.smoothing:
+            self.backward(piece, memory - piece.begin * self.K, memory + cells - piece.begin * self.K)
         return 0
 
     cdef int forward(self, const Piece* piece, double* filtered, double* predicted) except -1 nogil:
-        # Keeps every row's vectors unless they are NULL. Zero if the piece is impossible.
-        cdef intp i, k, row, first = piece.begin, K = self.K, stride = self.block.stride
-        cdef double* belief = self.vectors
-        cdef double* current = belief + self.width
-        cdef const Transitions* ahead
-        cdef double* seam
-        cdef double log_likelihood = 0
-        copy(belief, self.chain.start if piece.opens else self.chain.uniform, K)
+        # Zero if the piece is impossible.
+        cdef intp i, k, done, first = piece.begin, K = self.K, stride = self.block.stride
+        fill(self.vectors, self.width, 0)
+        copy(self.vectors, self.chain.start if piece.opens else self.chain.uniform, K)
         while first < piece.end:
             set_range(&self.block, first, min(first + self.size, piece.end))
             self.find_log_densities(self.relative, self.logs)
             for k in range(K):
                 copy(self.values + k * stride, self.logs + k * stride, self.block.padded)
-            exponentiate(self.values, K, self.block.padded, stride, self.shifts)
-            for i in range(self.block.n):
-                row = first + i
-                if filtered:
-                    current = filtered + (row - piece.begin) * K
-                    copy(predicted + (row - piece.begin) * K, belief, K)
-                ahead = self.transitions_into(piece, row + 1) if row + 1 < piece.end else NULL
-                if not self.scaled_step(i, ahead, belief, current):
-                    if not self.log_step(i, ahead, belief, current):
-                        self.block.n = i
-                        break
-                if self.filtered and piece.start <= row < piece.stop:
-                    for k in range(K):
-                        self.filtered[row * K + k] = value_of(current[k])
-                seam = seam_at(piece, row)
-                for k in range(K if seam else 0):
-                    seam[k] = current[k] if current[k] < 0 else log(larger(current[k], NEGLIGIBLE))
-            for i in range(self.block.n):
+            exponentiate(self.values, K, self.block.padded, stride, self.shifts, self.totals)
+            swap_axes(self.values, stride, K, self.block.n, self.by_row, self.width)
+            done = self.filter_rows(piece, filtered, predicted)
+            for i in range(done):
                 self.shifts[i] += log(self.totals[i])
-            for row in range(max(first, piece.start), min(first + self.block.n, piece.stop)):
-                log_likelihood += self.shifts[row - first]
-                if self.log_likelihoods:
-                    self.log_likelihoods[row] = self.shifts[row - first]
-            if first + self.block.n < min(first + self.size, piece.end):
-                self.give_up(piece, first + self.block.n)
+            self.report(piece, done, filtered)
+            if done < self.block.n:
                 return 0
             first += self.size
-        self.log_likelihood[0] += self.weight_of(piece) * log_likelihood
+            if self.smoothing:
+                filtered, predicted = filtered + done * K, predicted + done * K
         return 1
 
-    cdef bint scaled_step(
-        self, intp i, const Transitions* ahead, double* belief, double* filtered
-    ) noexcept nogil:
-        # Take in the block's row i and move `belief` on, unless that would lose a state.
-        cdef double* joint = self.vectors + 2 * self.width
-        cdef double* moved = joint + self.width
-        cdef intp k, K = self.K
-        if any_below(belief, K, 0):
-            return False
-        for k in range(K):
-            joint[k] = belief[k] * self.values[k * self.block.stride + i]
-        cdef double mass = total(joint, K)
-        if mass < TINY:
-            return False
-        if ahead:
-            vector_times_matrix(joint, K, ahead.forward, self.width, moved)
-            if any_below(moved, K, TINY):
-                return False
-        self.totals[i] = mass
-        mass = 1 / mass
-        for k in range(K):
-            belief[k] = moved[k] * mass
-        for k in range(K):
-            filtered[k] = joint[k] * mass
-        return True
+    cdef intp filter_rows(self, const Piece* piece, double* filtered, double* predicted) noexcept nogil:
+        # The number of the block's rows before any impossible one.
+        cdef intp i = 0, last = self.block.n, K = self.K, first = self.block.rows[0]
+        cdef const Transitions* ahead = &self.chain.shared
+        while i < self.block.n:
+            if self.own.forward:
+                last = i + 1
+                if first + last < piece.end:
+                    ahead = self.transitions_into(piece, first + last)
+            if any_below(self.vectors, K, 0):
+                pass
+            elif K == 2:
+                i = filter_scaled(self, 2, 2, i, last, ahead.forward, filtered, predicted)
+            elif K == 3:
+                i = filter_scaled(self, 3, 3, i, last, ahead.forward, filtered, predicted)
+            elif K == 4:
+                i = filter_scaled(self, 4, 4, i, last, ahead.forward, filtered, predicted)
+            else:
+                i = filter_scaled(self, 0, K, i, last, ahead.forward, filtered, predicted)
+            if i < last:
+                copy(predicted + i * K, self.vectors, K)
+                if not self.log_step(i, ahead, self.vectors, filtered + i * K):
+                    break
+                i += 1
+        return i
 
     cdef bint log_step(
         self, intp i, const Transitions* ahead, double* belief, double* filtered
     ) noexcept nogil:
-        # The same step, which fails only if the row is impossible.
-        cdef double* log_joint = self.vectors + 2 * self.width
+        # Take in the block's row i and move `belief` on. False if the row is impossible.
+        cdef double* log_joint = self.vectors + self.width
         cdef double* joint = log_joint + self.width
         cdef double top = -INFINITY
         cdef intp k, K = self.K
@@ -199,112 +237,139 @@ cdef class ForwardBackward(Sweep):
             return False
         for k in range(self.width):
             joint[k] = exp(log_joint[k] - top)
-        self.shifts[i], self.totals[i] = top, total(joint, K)
+        self.shifts[i], self.totals[i] = top, total(joint, self.width)
         top += log(self.totals[i])
+        scale_whole(LANES, self.width // LANES, joint, 1 / self.totals[i], joint)
         for k in range(K):
             log_joint[k] -= top
-            joint[k] /= self.totals[i]
             filtered[k] = joint[k] if joint[k] >= NEGLIGIBLE else log_joint[k]
-        if ahead:
-            vector_times_matrix(joint, K, ahead.forward, self.width, belief)
-            for k in range(K):
-                if belief[k] < TINY:
-                    belief[k] = log_dot(log_joint, ahead.logs + k, self.width, K)
+        transform(LANES, self.width // LANES, joint, K, ahead.forward, self.width, belief)
+        for k in range(K):
+            if belief[k] < TINY:
+                belief[k] = log_dot(log_joint, ahead.logs + k, self.width, K)
         return True
 
-    cdef void give_up(self, const Piece* piece, intp row) noexcept nogil:
+    cdef void report(self, const Piece* piece, intp done, const double* filtered) noexcept nogil:
+        # Pass on the block's first `done` rows. If there are more, the next one is impossible.
+        cdef intp k, side, row, K = self.K, first = self.block.rows[0]
+        cdef intp start = max(first, piece.start), stop = max(start, min(first + done, piece.stop))
+        cdef double weight = self.weight_of(piece)
+        cdef double* seam
+        self.log_likelihood[0] += weight * total(self.shifts + start - first, stop - start)
         if self.log_likelihoods:
-            fill(self.log_likelihoods + max(row, piece.start), piece.stop - max(row, piece.start),
-                 -INFINITY)
-        if self.weight_of(piece) > 0:
-            self.log_likelihood[0] = -INFINITY
-            self.impossible = row if self.impossible < 0 else min(row, self.impossible)
+            copy(self.log_likelihoods + start, self.shifts + start - first, stop - start)
+        for k in range(start * K, stop * K if self.filtered else 0):
+            self.filtered[k] = value_of(filtered[k - first * K])
+        for side in range(2):
+            row = (piece.stop if side else piece.start) - 1
+            seam = seam_at(piece, row)
+            for k in range(K if seam and first <= row < first + done else 0):
+                seam[k] = filtered[(row - first) * K + k]
+                seam[k] = seam[k] if seam[k] < 0 else log(larger(seam[k], NEGLIGIBLE))
+        if done < self.block.n:
+            if self.log_likelihoods:
+                fill(self.log_likelihoods + stop, piece.stop - stop, -INFINITY)
+            if weight > 0:
+                self.log_likelihood[0] = -INFINITY
+                self.fail_at(first + done)
 
     cdef int backward(self, const Piece* piece, double* filtered, double* predicted) except -1 nogil:
-        cdef intp k, row, first, last = piece.end, K = self.K, stride = self.block.stride
-        cdef double* smoothed = self.vectors
-        cdef double* seam
+        # The arrays are indexed by row. by_row[i + 1] is the posterior of a block's row i.
+        cdef intp k, row, first, last = piece.end, K = self.K, width = self.width
         cdef double weight = self.weight_of(piece) if self.counting else 0.0
-        cdef bint kept
-        filtered, predicted = filtered - piece.begin * K, predicted - piece.begin * K
+        fill(self.by_row, width, 0)
         for k in range(K):
-            smoothed[k] = value_of(filtered[(last - 1) * K + k])
+            self.by_row[k] = value_of(filtered[(last - 1) * K + k])
         while last > piece.start:
-            kept = last <= piece.stop
-            first = max(last - self.size, piece.start) if kept else piece.stop
+            first = max(last - self.size, piece.start if last <= piece.stop else piece.stop)
             self.tick(last - first)
-            for row in range(last - 1, first - 1, -1):
-                if kept and self.smoothed:
-                    copy(self.smoothed + row * K, smoothed, K)
-                for k in range(K if kept and weight else 0):
-                    self.values[k * stride + row - first] = weight * smoothed[k]
-                if row == piece.begin:
-                    for k in range(K if weight else 0):
-                        self.start_counts[k] += weight * smoothed[k]
-                    break
-                self.step_back(self.transitions_into(piece, row), filtered + (row - 1) * K,
-                               predicted + row * K, weight if kept else 0.0, smoothed)
-                seam = seam_at(piece, row - 1)
-                if seam:
-                    copy(seam + K, smoothed, K)
-                if kept and weight and self.own.forward:
-                    multiply(filtered + (row - 1) * K, 1, K, K, 1, predicted + row * K, K,
-                             self.width, self.pairs, self.width, False)
-                    self.count_pairs(&self.own)
-            if kept and weight:
-                set_range(&self.block, first, last)
-                for k in range(K):
-                    fill(self.values + k * stride + self.block.n, self.block.padded - self.block.n, 0)
-                self.emission.accumulate(&self.block, self.values, 0, K, self.statistics)
-                row = max(first, piece.begin + 1)
-                if not self.own.forward:
-                    multiply(filtered + (row - 1) * K, 1, K, K, last - row, predicted + row * K, K,
-                             self.width, self.pairs, self.width, False)
-                    self.count_pairs(&self.chain.shared)
+            copy(self.by_row + (last - first) * width, self.by_row, width)
+            self.smooth_rows(piece, first, last, filtered, predicted,
+                             weight if last <= piece.stop else 0.0)
+            if seam_at(piece, first - 1):
+                copy(seam_at(piece, first - 1) + K, self.by_row, K)
+            for row in range(first, last if self.smoothed and last <= piece.stop else first):
+                copy(self.smoothed + row * K, self.by_row + (row - first + 1) * width, K)
+            if weight and last <= piece.stop:
+                self.count_rows(piece, first, last, filtered, weight)
             last = first
         return 0
 
-    cdef void step_back(
-        self, const Transitions* into, double* filtered, double* predicted, double weight,
-        double* smoothed,
+    cdef void smooth_rows(
+        self, const Piece* piece, intp first, intp last, double* filtered, const double* predicted,
+        double weight,
     ) noexcept nogil:
-        # Move `smoothed` back a row. Pairs that end in a tiny prediction are counted here. For
-        # the rest, `predicted` becomes the weighted ratio whose product with `filtered` counts them.
-        cdef double* ratios = self.vectors + self.width
-        cdef double* pulled = ratios + self.width
-        cdef double* rescued = pulled + self.width
-        cdef double pair
-        cdef intp i, j, K = self.K
-        cdef bint tiny = any_below(predicted, K, 0)
-        for j in range(K):
-            ratios[j] = larger(smoothed[j] / predicted[j], 0)
-        vector_times_matrix(ratios, K, into.backward, self.width, pulled)
-        if tiny:
-            fill(rescued, K, 0)
-            for j in range(K):
-                if predicted[j] > 0 or smoothed[j] == 0:
-                    continue
-                for i in range(K):
-                    if into.backward[j * self.width + i] > 0:
-                        pair = smoothed[j] * exp(
-                            log_of(filtered[i]) + into.logs[i * self.width + j] - predicted[j]
-                        )
-                        rescued[i] += pair
-                        if weight:
-                            self.transition_counts[i * K + j] += weight * pair
-        for i in range(K):
-            filtered[i] = larger(filtered[i], 0)
-            smoothed[i] = filtered[i] * pulled[i]
-        if tiny:
-            for i in range(K):
-                smoothed[i] += rescued[i]
-        for j in range(K if weight else 0):
-            predicted[j] = weight * ratios[j]
+        cdef intp row = last, low = max(first, piece.begin + 1), K = self.K, width = self.width
+        cdef const Transitions* into = &self.chain.shared
+        cdef bint logs = any_below(predicted + low * K, (last - low) * K, 0)
+        cdef double* posterior
+        if not logs:
+            drop_logs(filtered + (low - 1) * K, (last - low) * K)
+        while row > low:
+            last, row = row, row - 1 if logs or self.own.forward else low
+            into, posterior = self.transitions_into(piece, row), self.by_row + (row - first) * width
+            if logs:
+                fill(self.vectors + 2 * width, width, 0)
+                self.rescue(into, filtered + (row - 1) * K, predicted + row * K, posterior + width,
+                            weight, self.vectors + 2 * width)
+                drop_logs(filtered + (row - 1) * K, K)
+            if K == 2:
+                smooth_scaled(self, 2, 2, first, row, last, into.backward, filtered, predicted)
+            elif K == 3:
+                smooth_scaled(self, 3, 3, first, row, last, into.backward, filtered, predicted)
+            elif K == 4:
+                smooth_scaled(self, 4, 4, first, row, last, into.backward, filtered, predicted)
+            else:
+                smooth_scaled(self, 0, K, first, row, last, into.backward, filtered, predicted)
+            if logs:
+                add(posterior, self.vectors + 2 * width, width)
+            if weight and self.own.forward:
+                self.multiply_pairs(filtered + (row - 1) * K, row - first, 1)
+                self.count_pairs(into, weight)
 
-    cdef void count_pairs(self, const Transitions* transitions) noexcept nogil:
+    cdef void rescue(
+        self, const Transitions* into, double* filtered, const double* predicted,
+        const double* later, double weight, double* smoothed,
+    ) noexcept nogil:
+        # Add the pairs of states that end in a prediction kept as a logarithm.
+        cdef intp i, j, K = self.K
+        cdef double pair
+        for j in range(K):
+            for i in range(K if predicted[j] < 0 and later[j] > 0 else 0):
+                if into.backward[j * self.width + i] > 0:
+                    pair = later[j] * exp(
+                        log_of(filtered[i]) + into.logs[i * self.width + j] - predicted[j]
+                    )
+                    smoothed[i] += pair
+                    if weight:
+                        self.transition_counts[i * K + j] += weight * pair
+
+    cdef int count_rows(
+        self, const Piece* piece, intp first, intp last, double* filtered, double weight
+    ) except -1 nogil:
+        cdef intp k, i, K = self.K, width = self.width, stride = self.block.stride
+        cdef intp row = max(first, piece.begin + 1)
+        set_range(&self.block, first, last)
+        swap_axes(self.by_row + width, width, last - first, K, self.values, stride)
+        for k in range(K):
+            for i in range(k * stride, k * stride + self.block.padded):
+                self.values[i] = choose(i - k * stride < self.block.n, weight * self.values[i], 0)
+            if first == piece.begin:
+                self.start_counts[k] += self.values[k * stride]
+        self.emission.accumulate(&self.block, self.values, 0, K, self.statistics)
+        if not self.own.forward:
+            self.multiply_pairs(filtered + (row - 1) * K, row - first, last - row)
+            self.count_pairs(&self.chain.shared, weight)
+        return 0
+
+    cdef void multiply_pairs(self, const double* filtered, intp first, intp n) noexcept nogil:
+        multiply(filtered, 1, self.K, self.K, n, self.ratios + first * self.width, self.width,
+                 self.width, self.pairs, self.width, False)
+
+    cdef void count_pairs(self, const Transitions* transitions, double weight) noexcept nogil:
         cdef intp i, j, K = self.K, width = self.width
         for i in range(K):
             for j in range(K):
-                self.transition_counts[i * K + j] += (
+                self.transition_counts[i * K + j] += weight * (
                     self.pairs[i * width + j] * transitions.forward[i * width + j]
                 )

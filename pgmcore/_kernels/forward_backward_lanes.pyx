@@ -70,7 +70,7 @@ cdef class LanesForwardBackward(ForwardBackward):
             steps = min(self.block_steps, self.n_steps - first)
             self.set_lanes(self.pieces, self.count, first, first + steps)
             self.find_log_densities(self.relative, emissions)
-            exponentiate(emissions, K, steps * LANES, stride, self.shifts)
+            exponentiate(emissions, K, steps * LANES, stride, self.shifts, self.totals)
             for k in range(K):
                 copy(alphas + k * stride, before + k * before_stride, LANES)
             if not self.filter_block(emissions, alphas + LANES, steps):
@@ -156,7 +156,7 @@ cdef class LanesForwardBackward(ForwardBackward):
             self.set_lanes(self.pieces, self.count, first, first + steps)
             self.emission.accumulate(&self.block, smoothed, 0, K, self.statistics)
         if self.counting:
-            self.count_pairs(&self.chain.shared)
+            self.count_pairs(&self.chain.shared, 1)
         return 0
 
     cdef void smooth_block(

@@ -56,7 +56,9 @@ cdef class DiagonalGaussian(Emission):
         cdef intp k, c, K = means.shape[0], D = columns.n_columns
         require(K > 0 and variances.shape[0] == K, "Gaussian components")
         require(means.shape[1] == D and variances.shape[1] in (1, D), "Gaussian columns")
-        self.describe(columns.n_rows, K, 3 * K * D, 2 * D + 1, 0.4 * D + 0.05 * K * D)
+        self.describe(columns.n_rows, K, 3 * K * D, 2 * D, 0.4 * D + 0.05 * K * D)
+        if 256 <= K * D and K + D <= 128:
+            self.block_rows = 768  # longer sums pay for their final reductions
         self.columns, self.arena = columns, Arena()
         self.means = self.arena.doubles(3 * K * D + K)
         self.curvatures = self.means + K * D
@@ -72,10 +74,11 @@ cdef class DiagonalGaussian(Emission):
         for k in range(K):
             self.log_peak_totals[k] = total(self.log_peaks + k * D, D)
 
-    cdef int add_log_density(self, const Block* block, bint relative, double* out) except -1 nogil:
-        cdef bint holes = self.columns.load(block, block.scratch)
+    cdef int add_log_density(self, Block* block, bint relative, double* out) except -1 nogil:
+        cdef bint holes = self.columns.load(block)
         cdef intp k, i = 0
         while i < block.padded:
+            self.columns.fetch_ahead(block, i)
             k = 0
             while k + 4 <= self.n_components:
                 self.add_components(4, holes, k, block.scratch + i, block.stride, out + i)
@@ -103,15 +106,13 @@ cdef class DiagonalGaussian(Emission):
             add_tile(1, False, x, D, stride, means, curvatures, self.log_peak_totals + k, out)
 
     cdef int accumulate(
-        self, const Block* block, const double* weights, intp first, intp count, double* statistics
+        self, Block* block, const double* weights, intp first, intp count, double* statistics
     ) except -1 nogil:
         cdef intp k, c, i, D = self.columns.n_columns, n = block.padded, stride = block.stride
         cdef double* x = block.scratch
         cdef double* present = x + D * stride
-        cdef const double* means = self.means + first * D
-        cdef double* sums
         cdef double weight
-        cdef bint holes = self.columns.load(block, x)
+        cdef bint holes = self.columns.load(block)
         statistics += 3 * D * first
         if holes:
             for c in range(D):
@@ -123,12 +124,7 @@ cdef class DiagonalGaussian(Emission):
                 weight = total(weights + k * stride, n)
                 for c in range(D):
                     statistics[3 * D * k + c] += weight
-        # Four columns at a time stay in the first-level cache while the weights stream past.
-        for c in range(0, D, 4):
-            for k in range(count):
-                sums = statistics + 3 * D * k + c
-                add_moments(x + c * stride, min(4, D - c), holes, weights + k * stride, n, stride,
-                            means + k * D + c, sums + D, sums + 2 * D)
+        add_moments(x, D, holes, weights, count, n, stride, self.means + first * D, statistics)
         return 0
 
 

@@ -11,14 +11,14 @@ The statistics of component k are its weight, then the weighted sums of d = x - 
 the lower triangle of d d'.
 """
 
-from libc.math cimport M_PI
+from libc.math cimport M_PI, sqrt
 
 from pgmcore._kernels.arena cimport Arena
 from pgmcore._kernels.cholesky cimport factorize, gram, invert_factor
 from pgmcore._kernels.columns cimport Columns
 from pgmcore._kernels.common cimport LANES, Block, add, copy, fill, intp, larger, require
 from pgmcore._kernels.emission cimport Emission
-from pgmcore._kernels.products cimport add_products, dot, total
+from pgmcore._kernels.products cimport add_products, dot, total, weigh_deviations
 from pgmcore._kernels.vecmath cimport log
 
 
@@ -81,9 +81,9 @@ cdef class FullGaussian(Emission):
         cdef intp k, c, K = means.shape[0], D = columns.n_columns, count = whiteners.shape[0]
         require(K > 0 and count in (1, K), "Gaussian components")
         require(means.shape[1] == whiteners.shape[1] == whiteners.shape[2] == D, "Gaussian columns")
-        self.describe(columns.n_rows, K, K * (1 + D + D * D), 3 * D,
+        self.describe(columns.n_rows, K, K * (1 + D + D * D), (3 if holes else 2) * D + 1,
                       0.4 * D + K * (0.012 * D * (D + 8) + (3 * D if holes else 0)))
-        self.block_rows = max(self.block_rows, 128)
+        self.block_rows = 256
         self.scratch_extra = 3 * D * (D + 1) if holes else 0
         self.columns, self.means, self.whiteners, self.D = columns, means, whiteners, D
         self.holes, self.arena = holes, Arena()
@@ -95,8 +95,8 @@ cdef class FullGaussian(Emission):
             if holes:
                 gram(&whiteners[k, 0, 0], D, self.precisions + k * D * D)
 
-    cdef int add_log_density(self, const Block* block, bint relative, double* out) except -1 nogil:
-        cdef bint holes = self.columns.load(block, block.scratch) and self.holes
+    cdef int add_log_density(self, Block* block, bint relative, double* out) except -1 nogil:
+        cdef bint holes = self.columns.load(block) and self.holes
         cdef double* x = block.scratch + (self.D * block.stride if holes else 0)
         cdef intp k, own, group
         for k in range(self.n_components):
@@ -110,40 +110,35 @@ cdef class FullGaussian(Emission):
         return 0
 
     cdef int accumulate(
-        self, const Block* block, const double* weights, intp first, intp count, double* statistics
+        self, Block* block, const double* weights, intp first, intp count, double* statistics
     ) except -1 nogil:
-        cdef intp k, c, i, D = self.D, n = block.padded, stride = block.stride
-        cdef bint holes = self.columns.load(block, block.scratch) and self.holes
-        cdef double* deviations = block.scratch + D * stride
-        cdef double* weighted = deviations + D * stride
-        cdef const double* x = deviations if holes else block.scratch
+        cdef intp k, i, D = self.D, n = block.padded, stride = block.stride
+        cdef bint holes = self.columns.load(block) and self.holes
+        cdef double* roots = block.scratch + D * stride
+        cdef double* deviations = roots + stride
+        cdef double* x = deviations + D * stride if holes else block.scratch
         cdef double* sums
-        cdef double mean
         for k in range(first, first + count):
             sums = statistics + k * (1 + D + D * D)
             if holes:
-                self.complete(block, k, deviations, NULL, weights, sums + 1 + D)
+                self.complete(block, k, x, NULL, weights, sums + 1 + D)
             sums[0] += total(weights, n)
-            for c in range(D):
-                mean = self.means[k, c]
-                for i in range(n):
-                    deviations[c * stride + i] = x[c * stride + i] - mean
-                for i in range(n):
-                    weighted[c * stride + i] = deviations[c * stride + i] * weights[i]
-                sums[1 + c] += total(weighted + c * stride, n)
-            add_products(weighted, D, deviations, D, n, stride, sums + 1 + D, D, True)
+            for i in range(n):
+                roots[i] = sqrt(weights[i])
+            weigh_deviations(x, D, roots, n, stride, &self.means[k, 0], deviations, sums + 1)
+            add_products(deviations, D, deviations, D, n, stride, sums + 1 + D, D, True)
             weights += stride
         return 0
 
     cdef int complete(
-        self, const Block* block, intp k, double* out, double* log_density, const double* weights,
+        self, Block* block, intp k, double* out, double* log_density, const double* weights,
         double* scatter,
     ) except -1 nogil:
         # Copy the loaded rows to `out` with conditional means in their holes. Then either correct
         # `log_density`, or add the weighted conditional covariances to `scatter`.
         cdef intp i, c, a, b, m, D = self.D, stride = block.stride
         cdef const double* precision = self.precisions + min(k, self.whiteners.shape[0] - 1) * D * D
-        cdef double* factor = block.scratch + 3 * D * stride
+        cdef double* factor = block.scratch + self.scratch_rows * stride
         cdef double* whitener = factor + D * D
         cdef double* covariance = whitener + D * D
         cdef double* deviation = covariance + D * D

@@ -7,8 +7,9 @@ cumulative weight, so that a row of weight two behaves as two rows.
 from libc.math cimport INFINITY, log
 
 from pgmcore._kernels.arena cimport Arena
-from pgmcore._kernels.common cimport LANES, copy, fill, intp, require, round_up, smaller
+from pgmcore._kernels.common cimport LANES, copy, fill, intp, larger, require, round_up, smaller
 from pgmcore._kernels.products cimport dot
+from pgmcore._kernels.vecmath cimport choose
 
 import numpy as np
 
@@ -84,7 +85,6 @@ cdef class KMeans:
         cdef double second[LANES]
         cdef double chosen[LANES]
         cdef intp group, k, lane, at, changed = 0
-        cdef bint nearer
         for group in range(self.padded // LANES):
             at = group * LANES
             for lane in range(LANES):
@@ -93,10 +93,9 @@ cdef class KMeans:
             for k in range(self.K):
                 self.measure_lanes(self.centres + k * self.D, at, distances)
                 for lane in range(LANES):
-                    nearer = distances[lane] < best[lane]
-                    second[lane] = best[lane] if nearer else smaller(distances[lane], second[lane])
-                    chosen[lane] = k if nearer else chosen[lane]
-                    best[lane] = distances[lane] if nearer else best[lane]
+                    chosen[lane] = choose(distances[lane] < best[lane], k, chosen[lane])
+                    second[lane] = smaller(larger(distances[lane], best[lane]), second[lane])
+                    best[lane] = smaller(distances[lane], best[lane])
             for lane in range(LANES):
                 changed |= <intp> (1 if self.labels[at + lane] != chosen[lane] else 0)
             copy(self.labels + at, chosen, LANES)

@@ -40,12 +40,17 @@ cdef class LinearEmission(Emission):
                 self.forbidden[j * K + k] = 1
         return 0
 
-    cdef bint expand(self, const Block* block) noexcept nogil:
+    cdef bint load(self, Block* block) noexcept nogil:
+        if block.holder != <void*> self:
+            block.holder, block.holes = <void*> self, self.expand(block)
+        return block.holes
+
+    cdef bint expand(self, Block* block) noexcept nogil:
         # Put the features in the scratch: x, then a one for each value that is present.
         cdef intp c, i, D = self.columns.n_columns
         cdef double* x = block.scratch
         cdef double* present = x + D * block.stride
-        cdef bint holes = self.columns.load(block, x)
+        cdef bint holes = self.columns.read(block, x)
         if holes or self.n_features > D:
             for c in range(D):
                 for i in range(c * block.stride, c * block.stride + block.padded):
@@ -53,17 +58,17 @@ cdef class LinearEmission(Emission):
                     x[i] = x[i] if x[i] == x[i] else 0.0
         return holes
 
-    cdef void add_base(self, const Block* block, bint holes, bint relative, double* out) noexcept nogil:
+    cdef void add_base(self, Block* block, bint holes, bint relative, double* out) noexcept nogil:
         pass
 
-    cdef double* spare(self, const Block* block) noexcept nogil:
+    cdef double* spare(self, Block* block) noexcept nogil:
         # A row of scratch for each component, and one more.
         return block.scratch + 2 * self.columns.n_columns * block.stride
 
-    cdef int add_log_density(self, const Block* block, bint relative, double* out) except -1 nogil:
+    cdef int add_log_density(self, Block* block, bint relative, double* out) except -1 nogil:
         cdef intp k, i, K = self.n_components, F = self.n_features, stride = block.stride
         cdef double* breaches = self.spare(block)
-        cdef bint holes = self.expand(block)
+        cdef bint holes = self.load(block)
         multiply(self.slopes, 1, K, K, F, block.scratch, stride, block.padded, out, stride, True)
         self.add_base(block, holes, relative, out)
         if self.forbidden:
@@ -71,23 +76,23 @@ cdef class LinearEmission(Emission):
                      stride, False)
             for k in range(K):
                 for i in range(k * stride, k * stride + block.padded):
-                    out[i] = -INFINITY if breaches[i] > 0 else out[i]
+                    out[i] += -INFINITY if breaches[i] > 0 else 0.0
         return 0
 
     cdef int accumulate(
-        self, const Block* block, const double* weights, intp first, intp count, double* statistics
+        self, Block* block, const double* weights, intp first, intp count, double* statistics
     ) except -1 nogil:
-        self.expand(block)
+        self.load(block)
         self.add_features(block, weights, count, statistics + first)
         return 0
 
     cdef void add_features(
-        self, const Block* block, const double* weights, intp count, double* out
+        self, Block* block, const double* weights, intp count, double* out
     ) noexcept nogil:
         add_products(block.scratch, self.n_features, weights, count, block.padded, block.stride,
                      out, self.n_components, False)
 
-    cdef void subtract_factorials(self, const Block* block, double* base, double* out) noexcept nogil:
+    cdef void subtract_factorials(self, Block* block, double* base, double* out) noexcept nogil:
         # Add `base`, less the log factorial of each value, to every component.
         cdef intp c, k, i
         for c in range(self.columns.n_columns):
@@ -106,11 +111,11 @@ cdef class BernoulliEmission(LinearEmission):
         self.bind(columns, slopes, 2)
         self.cut = cut
 
-    cdef bint expand(self, const Block* block) noexcept nogil:
+    cdef bint expand(self, Block* block) noexcept nogil:
         cdef double* x = block.scratch
         cdef double* zeros = x + self.columns.n_columns * block.stride
         cdef double cut = self.cut
-        cdef bint holes = self.columns.load(block, x)
+        cdef bint holes = self.columns.read(block, x)
         cdef intp c, i
         for c in range(self.columns.n_columns):
             for i in range(c * block.stride, c * block.stride + block.padded):
@@ -125,7 +130,7 @@ cdef class PoissonEmission(LinearEmission):
     def __cinit__(self, Columns columns not None, slopes):
         self.bind(columns, slopes, 2)
 
-    cdef void add_base(self, const Block* block, bint holes, bint relative, double* out) noexcept nogil:
+    cdef void add_base(self, Block* block, bint holes, bint relative, double* out) noexcept nogil:
         if not relative:
             fill(self.spare(block), block.padded, 0)
             self.subtract_factorials(block, self.spare(block), out)
@@ -149,19 +154,19 @@ cdef class MultinomialEmission(LinearEmission):
             if self.forbidden and self.forbidden[j]:
                 self.probabilities[j] = 0
 
-    cdef double* find_totals(self, const Block* block) noexcept nogil:
+    cdef double* find_totals(self, Block* block) noexcept nogil:
         cdef double* totals = self.spare(block) + self.n_components * block.stride
         sum_columns(block.scratch, self.n_features, block.padded, block.stride, totals)
         return totals
 
-    cdef double* find_masses(self, const Block* block, intp first, intp count) noexcept nogil:
+    cdef double* find_masses(self, Block* block, intp first, intp count) noexcept nogil:
         # The probability of the columns that are present.
         cdef intp D = self.n_features, stride = block.stride
         multiply(self.probabilities + first, 1, self.n_components, count, D,
                  block.scratch + D * stride, stride, block.padded, self.spare(block), stride, False)
         return self.spare(block)
 
-    cdef void add_base(self, const Block* block, bint holes, bint relative, double* out) noexcept nogil:
+    cdef void add_base(self, Block* block, bint holes, bint relative, double* out) noexcept nogil:
         cdef double* totals = self.find_totals(block)
         cdef double* masses
         cdef intp k, i, at
@@ -177,9 +182,9 @@ cdef class MultinomialEmission(LinearEmission):
             self.subtract_factorials(block, totals, out)
 
     cdef int accumulate(
-        self, const Block* block, const double* weights, intp first, intp count, double* statistics
+        self, Block* block, const double* weights, intp first, intp count, double* statistics
     ) except -1 nogil:
-        cdef bint holes = self.expand(block)
+        cdef bint holes = self.load(block)
         self.add_features(block, weights, count, statistics + first)
         if not holes:
             return 0

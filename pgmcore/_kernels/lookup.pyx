@@ -5,9 +5,11 @@ Tables and statistics are [entry, component], so that a row of data touches few 
 
 from pgmcore._kernels.arena cimport Arena
 from pgmcore._kernels.columns cimport Columns, SparseColumns
-from pgmcore._kernels.common cimport Block, copy, intp, larger, require
+from pgmcore._kernels.common cimport LANES, Block, add, fill, intp, larger, prefetch, require
 from pgmcore._kernels.emission cimport Emission
 from pgmcore._kernels.factorial cimport log_factorial
+from pgmcore._kernels.products cimport add_products
+from pgmcore._kernels.vecmath cimport choose
 
 import numpy as np
 
@@ -37,7 +39,7 @@ cdef class CategoricalEmission(Emission):
         require(len(offsets) == D + 1 and offsets[0] == 0 and offsets[D] == len(table), "offsets")
         for c in range(D):
             require(offsets[c] <= offsets[c + 1] < 2147483647, "offsets")
-        self.describe(columns.n_rows, K, len(table) * K, 2 * D, 0.5 * K + D * (1 + 0.05 * K))
+        self.describe(columns.n_rows, K, len(table) * K, 2 * D + 3, 0.5 * K + D * (1 + 0.05 * K))
         self.columns, self.offsets, self.n_entries = columns, offsets, len(table)
         # A row of zeros follows the last entry: a missing value looks that up.
         self.arena = Arena()
@@ -46,12 +48,11 @@ cdef class CategoricalEmission(Emission):
             for k in range(K):
                 self.table[c * K + k] = table[c, k]
 
-    cdef int* find_entries(self, const Block* block) noexcept nogil:
+    cdef int* find_entries(self, Block* block) noexcept nogil:
         cdef intp c, i, D = self.columns.n_columns
-        cdef double* codes = block.scratch
+        cdef const double* codes = block.scratch
         cdef int* entries = <int*> (codes + D * block.stride)
         cdef double offset, size, missing = self.n_entries
-        self.columns.load(block, codes)
         for c in range(D):
             offset, size = self.offsets[c], self.offsets[c + 1] - self.offsets[c]
             for i in range(c * block.stride, c * block.stride + block.padded):
@@ -60,23 +61,22 @@ cdef class CategoricalEmission(Emission):
                 )
         return entries
 
-    cdef int add_log_density(self, const Block* block, bint relative, double* out) except -1 nogil:
+    cdef int add_log_density(self, Block* block, bint relative, double* out) except -1 nogil:
         cdef intp i, c, k, lane, K = self.n_components, D = self.columns.n_columns
         cdef intp stride = block.stride
-        cdef const int* entries = self.find_entries(block)
         cdef const double* table = self.table
         cdef const double* row
         cdef double sums[WIDTH]
-        if D == 1 or K <= 2:
-            for c in range(D):
-                for k in range(K):
-                    for i in range(block.padded):
-                        out[k * stride + i] += table[entries[c * stride + i] * K + k]
+        self.columns.load(block)
+        if self.n_entries <= 4 * D:
+            for k in range(K):
+                for i in range(block.padded // LANES):
+                    self.add_matches(block.scratch + i * LANES, stride, k, out + k * stride + i * LANES)
             return 0
+        cdef const int* entries = self.find_entries(block)
         for k in range(0, K, 8):
             for i in range(block.n):
-                for lane in range(WIDTH):
-                    sums[lane] = 0
+                fill(sums, WIDTH, 0)
                 for c in range(D):
                     row = table + entries[c * stride + i] * K + k
                     for lane in range(WIDTH):
@@ -84,25 +84,60 @@ cdef class CategoricalEmission(Emission):
                 add_to_components(sums, min(WIDTH, K - k), stride, out + k * stride + i)
         return 0
 
+    cdef inline void add_matches(
+        self, const double* codes, intp stride, intp k, double* out
+    ) noexcept nogil:
+        # With few categories, comparing a vector of codes with each beats looking them up.
+        cdef double sums[LANES]
+        cdef double code, value
+        cdef intp c, entry, lane
+        fill(sums, LANES, 0)
+        for c in range(self.columns.n_columns):
+            code = 0
+            for entry in range(self.offsets[c], self.offsets[c + 1]):
+                value = self.table[entry * self.n_components + k]
+                for lane in range(LANES):
+                    sums[lane] += choose(codes[c * stride + lane] == code, value, 0)
+                code += 1
+        add(out, sums, LANES)
+
     cdef int accumulate(
-        self, const Block* block, const double* weights, intp first, intp count, double* statistics
+        self, Block* block, const double* weights, intp first, intp count, double* statistics
     ) except -1 nogil:
         cdef intp i, c, k, K = self.n_components, D = self.columns.n_columns, stride = block.stride
-        cdef const int* entries = self.find_entries(block)
+        cdef const int* entries
         cdef double* counts
         cdef intp missing = self.n_entries
         statistics += first
-        for i in range(block.n):
-            for c in range(D):
-                if entries[c * stride + i] == missing:
-                    continue
-                counts = statistics + entries[c * stride + i] * K
-                if count == 1:
-                    counts[0] += weights[i]
-                else:
+        self.columns.load(block)
+        if self.n_entries <= 8 * D:
+            self.count_matches(block, weights, count, statistics)
+            return 0
+        entries = self.find_entries(block)
+        for c in range(D):
+            for i in range(block.n):
+                if entries[c * stride + i] != missing:
+                    counts = statistics + entries[c * stride + i] * K
                     for k in range(count):
                         counts[k] += weights[k * stride + i]
         return 0
+
+    cdef void count_matches(
+        self, Block* block, const double* weights, intp count, double* statistics
+    ) noexcept nogil:
+        # Four entries' indicators at a time, times the weights.
+        cdef double* indicators = block.scratch + self.columns.n_columns * block.stride
+        cdef intp entry, i, ready, c = 0, stride = block.stride, K = self.n_components
+        cdef double code
+        for entry in range(self.n_entries):
+            while entry >= self.offsets[c + 1]:
+                c += 1
+            code, ready = entry - self.offsets[c], entry % 4
+            for i in range(block.padded):
+                indicators[ready * stride + i] = 1.0 if block.scratch[c * stride + i] == code else 0.0
+            if ready == 3 or entry == self.n_entries - 1:
+                add_products(indicators, ready + 1, weights, count, block.padded, stride,
+                             statistics + (entry - ready) * K, K, False)
 
 
 cdef class SparseEmission(Emission):
@@ -113,7 +148,7 @@ cdef class SparseEmission(Emission):
     """
 
     cdef SparseColumns columns
-    cdef const double[:, ::1] slopes
+    cdef const double[::1] slopes
     cdef const double[::1] bias
     cdef bint binary
     cdef double cut
@@ -123,31 +158,58 @@ cdef class SparseEmission(Emission):
         cdef double per_row = len(columns.values) / <double> max(1, columns.n_rows)
         self.columns, self.binary, self.cut = columns, cut is not None, cut or 0
         require(len(slopes) == (2 * D if self.binary else D) and K > 0, "slopes")
-        self.describe(columns.n_rows, K, slopes.size, 0, K + per_row * (1 + 0.1 * K))
+        self.describe(columns.n_rows, K, slopes.size, 0, K + per_row * (4 + 0.1 * K))
         self.scratch_extra = K
-        self.slopes = np.ascontiguousarray(slopes[:D] - slopes[D:] if self.binary else slopes)
         self.bias = slopes[D:].sum(axis=0)
+        slopes = slopes[:D] - slopes[D:] if self.binary else slopes
+        self.slopes = slopes.ravel() if K >= WIDTH else np.append(slopes, np.zeros(WIDTH))
 
-    cdef inline double value(self, intp entry) noexcept nogil:
-        return self.columns.values[entry] > self.cut if self.binary else self.columns.values[entry]
+    cdef inline intp open_row(self, Block* block, intp i) noexcept nogil:
+        # The row's first entry. A later row, which need not be near, is fetched meanwhile.
+        cdef intp entry, later = block.rows[min(i + 4, block.n - 1)]
+        for entry in range(self.columns.offsets[later], self.columns.offsets[later + 1], 8):
+            prefetch(&self.columns.values[entry])
+            prefetch(&self.columns.columns[entry])
+        return self.columns.offsets[block.rows[i]]
 
-    cdef int add_log_density(self, const Block* block, bint relative, double* out) except -1 nogil:
-        cdef intp i, k, entry, start, stop, K = self.n_components
-        cdef double* sums = block.scratch
-        cdef const double* row
-        cdef double value, base
+    cdef int add_log_density(self, Block* block, bint relative, double* out) except -1 nogil:
+        cdef intp i, k, start, stop, K = self.n_components
+        cdef double base
         for i in range(block.n):
-            start, stop = self.columns.offsets[block.rows[i]], self.columns.offsets[block.rows[i] + 1]
+            start, stop = self.open_row(block, i), self.columns.offsets[block.rows[i] + 1]
             base = 0.0 if relative or self.binary else self.log_orderings(start, stop)
-            copy(sums, &self.bias[0], K)
-            for entry in range(start, stop):
-                value = self.value(entry)
-                row = &self.slopes[self.columns.columns[entry], 0]
-                for k in range(K if value else 0):
-                    sums[k] += value * row[k]
-            for k in range(K):
-                out[k * block.stride + i] += base + sums[k]
+            for k in range(0, K, 24):
+                if K - k > 2 * WIDTH:
+                    self.add_groups(3, k, start, stop, base, out + i, block.stride)
+                elif K - k > WIDTH:
+                    self.add_groups(2, k, start, stop, base, out + i, block.stride)
+                else:
+                    self.add_groups(1, k, start, stop, base, out + i, block.stride)
         return 0
+
+    cdef inline void add_groups(
+        self, intp groups, intp k, intp start, intp stop, double base, double* out, intp stride
+    ) noexcept nogil:
+        # One row's terms for some groups of components from k. The last may overlap the one before.
+        cdef double sums[3][WIDTH]
+        cdef intp firsts[3]
+        cdef intp g, lane, entry, K = self.n_components
+        cdef const double* row
+        cdef double value
+        for g in range(groups):
+            firsts[g] = max(0, min(k + g * WIDTH, K - WIDTH))
+            fill(sums[g], WIDTH, base)
+        for entry in range(start, stop):
+            value = self.columns.values[entry]
+            if value > self.cut:
+                value = 1.0 if self.binary else value
+                row = &self.slopes[self.columns.columns[entry] * K]
+                for g in range(groups):
+                    for lane in range(WIDTH):
+                        sums[g][lane] += value * row[firsts[g] + lane]
+        for g in range(groups):
+            for lane in range(k + g * WIDTH - firsts[g], min(WIDTH, K)):
+                out[(firsts[g] + lane) * stride] += self.bias[firsts[g] + lane] + sums[g][lane]
 
     cdef double log_orderings(self, intp start, intp stop) noexcept nogil:
         cdef double length = 0, result = 0
@@ -158,19 +220,19 @@ cdef class SparseEmission(Emission):
         return result + log_factorial(length)
 
     cdef int accumulate(
-        self, const Block* block, const double* weights, intp first, intp count, double* statistics
+        self, Block* block, const double* weights, intp first, intp count, double* statistics
     ) except -1 nogil:
         cdef intp i, k, entry, K = self.n_components
         cdef double* own = block.scratch
         cdef double* counts
-        cdef double value
+        cdef double value, cut = self.cut
         statistics += first
         for i in range(block.n):
             for k in range(count):
                 own[k] = weights[k * block.stride + i]
-            for entry in range(self.columns.offsets[block.rows[i]],
-                               self.columns.offsets[block.rows[i] + 1]):
-                value = self.value(entry)
+            for entry in range(self.open_row(block, i), self.columns.offsets[block.rows[i] + 1]):
+                value = self.columns.values[entry]
+                value = value > cut if self.binary else value
                 counts = statistics + self.columns.columns[entry] * K
                 if count == 1:
                     counts[0] += value * own[0]

@@ -10,10 +10,10 @@ from libc.math cimport INFINITY
 from libc.stdint cimport int8_t, int16_t, int32_t, int64_t
 
 from pgmcore._kernels.arena cimport Arena
-from pgmcore._kernels.common cimport Block, copy, fill, intp, pad, require, set_range
+from pgmcore._kernels.common cimport Block, copy, fill, intp, larger, pad, require, set_range
 from pgmcore._kernels.emission cimport Emission, store_rows
 from pgmcore._kernels.products cimport dot, total
-from pgmcore._kernels.vecmath cimport exponentiate, log, scale_columns, sum_columns
+from pgmcore._kernels.vecmath cimport choose, exponentiate, log, scale_columns
 
 import numpy as np
 
@@ -68,8 +68,7 @@ cdef class Pass:
     cdef void marginalize(self) noexcept nogil:
         # Leave the joint in `values` up to a factor, its sums in `totals`, log p(x) in `shifts`.
         cdef intp i, n = self.block.padded
-        exponentiate(self.values, self.K, n, self.block.stride, self.shifts)
-        sum_columns(self.values, self.K, n, self.block.stride, self.totals)
+        exponentiate(self.values, self.K, n, self.block.stride, self.shifts, self.totals)
         for i in range(n):
             self.shifts[i] += log(self.totals[i])
 
@@ -254,8 +253,8 @@ def most_probable(Emission emission, weights, intp[::1] out, intp start, intp st
             for k in range(rows.K):
                 values = rows.values + k * rows.block.stride
                 for i in range(rows.block.padded):
-                    chosen[i] = k if values[i] > best[i] else chosen[i]
-                    best[i] = values[i] if values[i] > best[i] else best[i]
+                    chosen[i] = choose(values[i] > best[i], k, chosen[i])
+                    best[i] = larger(values[i], best[i])
             for i in range(rows.block.n):
                 out[rows.block.rows[i]] = <intp> chosen[i]
                 if chosen[i] < 0 and impossible < 0:

@@ -19,7 +19,7 @@ cdef enum:
 
 
 cdef inline intp count_pieces(intp n, intp length, intp overlap) noexcept:
-    return 1 if overlap == 0 or n <= length + 2 * overlap else (n + length - 1) // length
+    return 1 if overlap == 0 or n <= 24 * overlap else (n + length - 1) // length
 
 
 cdef class Plan:
@@ -30,7 +30,7 @@ cdef class Plan:
     """
 
     def __cinit__(self, const intp[::1] offsets, intp n_states, intp overlap, bint side_by_side):
-        cdef intp s, p, n_pieces = 0, length = max(8 * overlap, 512)
+        cdef intp s, p, n_pieces = 0, length = max(8 * overlap, 480) + 20
         require(len(offsets) > 1 and offsets[0] == 0 and n_states > 0 and overlap >= 0, "plan")
         self.n_sequences, self.n_states = len(offsets) - 1, n_states
         self.n_rows = offsets[self.n_sequences]
@@ -76,7 +76,7 @@ cdef class Plan:
         cdef double[::1] steps = np.zeros(n_pieces + 1)
         cdef intp p, last, longest, rows, g = 0, K = self.n_states
         # Lanes are this much faster a row, but the short pieces of a group wait for the longest.
-        cdef double gain = 1 + 24.0 / (K + 2)
+        cdef double gain = 1 + 16.0 / (K + 3)
         while groups[g] < n_pieces:
             last = min(groups[g] + LANES, n_pieces)
             longest = self.pieces[groups[g]].end - self.pieces[groups[g]].begin

@@ -15,10 +15,11 @@ cdef void add_products(
 ) noexcept nogil
 
 cdef void add_moments(
-    const double* x, intp width, bint holes, const double* weights, intp n, intp stride,
-    const double* centre, double* first, double* second,
+    const double* x, intp D, bint holes, const double* weights, intp count, intp n, intp stride,
+    const double* centres, double* sums,
 ) noexcept nogil
 
-cdef void vector_times_matrix(
-    const double* vector, intp depth, const double* matrix, intp width, double* out
+cdef void weigh_deviations(
+    const double* x, intp columns, const double* roots, intp n, intp stride, const double* centre,
+    double* out, double* first,
 ) noexcept nogil

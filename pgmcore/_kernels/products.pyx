@@ -11,11 +11,14 @@ from pgmcore._kernels.common cimport LANES
 
 
 cdef double total(const double* values, intp n) noexcept nogil:
-    cdef double result = 0
-    cdef intp i
-    for i in range(n):
+    cdef double result = 0, other = 0
+    cdef intp i, half = n // 16 * 8  # two sums hide each other's latency
+    for i in range(half):
         result += values[i]
-    return result
+        other += values[half + i]
+    for i in range(2 * half, n):
+        result += values[i]
+    return result + other
 
 
 cdef double dot(const double* a, const double* b, intp n) noexcept nogil:
@@ -103,7 +106,7 @@ cdef void add_products(
     const double* a, intp a_rows, const double* b, intp b_rows, intp n, intp stride,
     double* out, intp out_stride, bint lower,
 ) noexcept nogil:
-    # out[r, c] += dot(a[r, :n], b[c, :n]); with `lower`, only where c <= r.
+    # out[r, c] += dot(a[r, :n], b[c, :n]); with `lower`, b is a, and only c <= r is done.
     cdef intp r, c, height, width
     cdef const double* left
     cdef const double* right
@@ -115,9 +118,9 @@ cdef void add_products(
             if height <= 2 and width <= 2 and not lower:
                 products_tile(2, 2, False, left, height, right, width, n, stride, corner, out_stride)
             elif height <= 2 and lower and c == r:
-                products_tile(2, 2, True, left, height, right, width, n, stride, corner, out_stride)
+                products_tile(2, 2, True, left, height, left, width, n, stride, corner, out_stride)
             elif lower and c == r:
-                products_tile(4, 4, True, left, height, right, width, n, stride, corner, out_stride)
+                products_tile(4, 4, True, left, height, left, width, n, stride, corner, out_stride)
             elif height <= 2:
                 products_tile(2, 4, False, left, height, right, width, n, stride, corner, out_stride)
             else:
@@ -125,76 +128,93 @@ cdef void add_products(
 
 
 cdef inline void moments_tile(
-    intp width, bint holes, const double* x, const double* weights, intp n, intp stride,
-    const double* centre, double* first, double* second,
+    intp height, intp width, bint holes, const double* x, const double* weights, intp n,
+    intp stride, const double* centres, intp D, double* sums,
 ) noexcept nogil:
-    cdef double sums[4]
-    cdef double squares[4]
+    cdef double first[2][4]
+    cdef double second[2][4]
     cdef double deviation
-    cdef intp c, i
-    for c in range(width):
-        sums[c] = squares[c] = 0
-    for i in range(n):
+    cdef intp r, c, i
+    for r in range(height):
         for c in range(width):
-            deviation = x[c * stride + i] - centre[c]
-            if holes:
-                deviation = deviation if deviation == deviation else 0.0
-            sums[c] += weights[i] * deviation
-            squares[c] += weights[i] * deviation * deviation
-    for c in range(width):
-        first[c] += sums[c]
-        second[c] += squares[c]
+            first[r][c] = second[r][c] = 0
+    for i in range(n):
+        for r in range(height):
+            for c in range(width):
+                deviation = x[c * stride + i] - centres[r * D + c]
+                if holes:
+                    deviation = deviation if deviation == deviation else 0.0
+                first[r][c] += weights[r * stride + i] * deviation
+                second[r][c] += weights[r * stride + i] * deviation * deviation
+    for r in range(height):
+        for c in range(width):
+            sums[3 * D * r + D + c] += first[r][c]
+            sums[3 * D * r + 2 * D + c] += second[r][c]
+
+
+cdef inline void moments_strip(
+    intp width, bint holes, const double* x, const double* weights, intp count, intp n,
+    intp stride, const double* centres, intp D, double* sums,
+) noexcept nogil:
+    # A few columns stay in the first-level cache while the weights stream past.
+    cdef intp k, paired = count - count % 2 if width * 4 <= LANES else 0
+    for k in range(0, paired, 2):
+        moments_tile(2, width, holes, x, weights + k * stride, n, stride, centres + k * D, D,
+                     sums + 3 * D * k)
+    for k in range(paired, count):
+        moments_tile(1, width, holes, x, weights + k * stride, n, stride, centres + k * D, D,
+                     sums + 3 * D * k)
 
 
 cdef void add_moments(
-    const double* x, intp width, bint holes, const double* weights, intp n, intp stride,
-    const double* centre, double* first, double* second,
+    const double* x, intp D, bint holes, const double* weights, intp count, intp n, intp stride,
+    const double* centres, double* sums,
 ) noexcept nogil:
-    # For up to four columns, add the weighted sums of x - centre and of its square.
-    cdef intp c
-    if width == 4 and holes:
-        moments_tile(4, True, x, weights, n, stride, centre, first, second)
-    elif holes:
+    # With d = x[c] - centres[k, c], add dot(weights[k], d) to sums[k, 1, c], and the same of
+    # d * d to sums[k, 2, c]. A hole counts as d = 0.
+    cdef intp c = 0
+    cdef const double* column
+    while c < D:
+        column = x + c * stride
+        if c + 3 <= D and holes:
+            moments_strip(3, True, column, weights, count, n, stride, centres + c, D, sums + c)
+        elif c + 3 <= D:
+            moments_strip(3, False, column, weights, count, n, stride, centres + c, D, sums + c)
+        else:
+            moments_strip(1, True, column, weights, count, n, stride, centres + c, D, sums + c)
+        c += 3 if c + 3 <= D else 1
+
+
+cdef inline void weigh_tile(
+    intp width, const double* x, const double* roots, intp n, intp stride, const double* centre,
+    double* out, double* first,
+) noexcept nogil:
+    cdef double sums[4]
+    cdef double centres[4]
+    cdef double values[4]
+    cdef double root
+    cdef intp c, i
+    for c in range(width):
+        sums[c], centres[c] = 0, centre[c]
+    for i in range(n):
+        root = roots[i]
         for c in range(width):
-            moments_tile(1, True, x + c * stride, weights, n, stride, centre + c, first + c,
-                         second + c)
-    elif width == 4:
-        moments_tile(4, False, x, weights, n, stride, centre, first, second)
-    elif width == 3:
-        moments_tile(3, False, x, weights, n, stride, centre, first, second)
-    elif width == 2:
-        moments_tile(2, False, x, weights, n, stride, centre, first, second)
-    else:
-        moments_tile(1, False, x, weights, n, stride, centre, first, second)
+            values[c] = root * (x[c * stride + i] - centres[c])
+            sums[c] += root * values[c]
+        for c in range(width):
+            out[c * stride + i] = values[c]
+    for c in range(width):
+        first[c] += sums[c]
 
 
-cdef inline void vector_tile(
-    intp groups, const double* vector, intp depth, const double* matrix, intp width, double* out
+cdef void weigh_deviations(
+    const double* x, intp columns, const double* roots, intp n, intp stride, const double* centre,
+    double* out, double* first,
 ) noexcept nogil:
-    cdef double tile[4][LANES]
-    cdef intp g, j, lane
-    for g in range(groups):
-        for lane in range(LANES):
-            tile[g][lane] = 0
-    for j in range(depth):
-        for g in range(groups):
-            for lane in range(LANES):
-                tile[g][lane] += vector[j] * matrix[j * width + g * LANES + lane]
-    for g in range(groups):
-        store(out + g * LANES, tile[g], False)
-
-
-cdef void vector_times_matrix(
-    const double* vector, intp depth, const double* matrix, intp width, double* out
-) noexcept nogil:
-    # `width` is whole lanes.
-    cdef intp i = 0
-    while i + 4 * LANES <= width:
-        vector_tile(4, vector, depth, matrix + i, width, out + i)
-        i += 4 * LANES
-    if i + 3 * LANES == width:
-        vector_tile(3, vector, depth, matrix + i, width, out + i)
-    elif i + 2 * LANES == width:
-        vector_tile(2, vector, depth, matrix + i, width, out + i)
-    elif i < width:
-        vector_tile(1, vector, depth, matrix + i, width, out + i)
+    # out = (x - centre) times the roots of the weights; add the weighted sums of x - centre.
+    cdef intp c
+    for c in range(0, columns - 1, 2):
+        weigh_tile(2, x + c * stride, roots, n, stride, centre + c, out + c * stride, first + c)
+    if columns % 2:
+        c = columns - 1
+        weigh_tile(1, x + c * stride, roots, n, stride, centre + c, out + c * stride, first + c)

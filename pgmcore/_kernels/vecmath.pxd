@@ -3,7 +3,7 @@
 from libc.math cimport INFINITY
 from libc.stdint cimport uint64_t
 
-from pgmcore._kernels.common cimport intp, larger
+from pgmcore._kernels.common cimport LANES, copy, fill, intp, larger
 
 
 cdef union Bits:
@@ -23,6 +23,12 @@ cdef inline double from_bits(uint64_t x) noexcept nogil:
     return bits.real
 
 
+cdef inline double choose(bint condition, double a, double b) noexcept nogil:
+    # `x = a if condition else x` compiles to a branch around a masked store. This does not.
+    cdef uint64_t mask = -<uint64_t> condition
+    return from_bits((bits_of(a) & mask) | (bits_of(b) & ~mask))
+
+
 cdef inline double exp_bounded(double x) noexcept nogil:
     # exp(x) for x <= 709.78. Below -708 it is zero, as subnormal results are slow.
     # x = k log 2 + r. Adding 1.5 * 2**52 rounds to k and leaves k in the low bits.
@@ -30,18 +36,17 @@ cdef inline double exp_bounded(double x) noexcept nogil:
     cdef double k = rounded - 6755399441055744.0
     cdef double r = (x - k * 0.6931471803691238) - k * 1.9082149292705877e-10
     # A Chebyshev fit of 2 exp(r); the scale is then 2**(k - 1), which is always normal.
-    cdef double p = 5.020077099102064e-08
-    p = p * r + 5.524017689081949e-07
-    p = p * r + 5.511453691999413e-06
-    p = p * r + 4.960304259190875e-05
-    p = p * r + 0.00039682539726107235
-    p = p * r + 0.0027777777834427433
-    p = p * r + 0.016666666666660123
-    p = p * r + 0.08333333333324826
-    p = p * r + 0.33333333333333337
-    p = p * r + 1.0000000000000002
-    p = p * r + 2.0
-    p = p * r + 2.0
+    # Its even and odd terms are summed apart, which halves the latency.
+    cdef double square = r * r
+    cdef double odd = 5.020077099102064e-08 * square + 5.511453691999413e-06
+    cdef double even = 5.524017689081949e-07 * square + 4.960304259190875e-05
+    odd = odd * square + 0.00039682539726107235
+    even = even * square + 0.0027777777834427433
+    odd = odd * square + 0.016666666666660123
+    even = even * square + 0.08333333333324826
+    odd = odd * square + 0.33333333333333337
+    even = even * square + 1.0000000000000002
+    cdef double p = 2.0 + (2.0 * r + square * (odd * r + even))
     p *= from_bits((bits_of(rounded) + 1022) << 52)
     return 0.0 if x < -708.0 else p
 
@@ -75,19 +80,29 @@ cdef inline double log(double x) noexcept nogil:
 
 
 cdef inline void exponentiate(
-    double* values, intp count, intp n, intp stride, double* shift
+    double* values, intp count, intp n, intp stride, double* shifts, double* totals
 ) noexcept nogil:
     # Replace each of n columns of `count` logarithms by exp(value - shift), where shift is the
-    # column's largest value. A column of -inf becomes zeros.
-    cdef intp k, i
-    for i in range(n):
-        shift[i] = larger(values[i], -1.7976931348623157e308)
-    for k in range(1, count):
-        for i in range(n):
-            shift[i] = larger(values[k * stride + i], shift[i])
-    for k in range(count):
-        for i in range(n):
-            values[k * stride + i] = exp_bounded(values[k * stride + i] - shift[i])
+    # column's largest value, and sum it. A column of -inf becomes zeros. n is whole lanes.
+    cdef double tops[LANES]
+    cdef double sums[LANES]
+    cdef double* row
+    cdef intp group, k, lane
+    for group in range(n // LANES):
+        fill(tops, LANES, -1.7976931348623157e308)
+        for k in range(count):
+            for lane in range(LANES):
+                tops[lane] = larger(values[k * stride + group * LANES + lane], tops[lane])
+        copy(shifts + group * LANES, tops, LANES)
+    for group in range(n // LANES):
+        copy(tops, shifts + group * LANES, LANES)
+        fill(sums, LANES, 0)
+        for k in range(count):
+            row = values + k * stride + group * LANES
+            for lane in range(LANES):
+                row[lane] = exp_bounded(row[lane] - tops[lane])
+                sums[lane] += row[lane]
+        copy(totals + group * LANES, sums, LANES)
 
 
 cdef inline void sum_columns(

@@ -12,7 +12,7 @@ from libc.stdint cimport int32_t, uint8_t
 from pgmcore._kernels.chain cimport Chain, Sweep, seam_at
 from pgmcore._kernels.common cimport LANES, copy, fill, intp, larger, require, set_range
 from pgmcore._kernels.pieces cimport Piece
-from pgmcore._kernels.vecmath cimport log
+from pgmcore._kernels.vecmath cimport choose, log
 
 import numpy as np
 
@@ -36,7 +36,7 @@ cdef inline void maximize(
         index += 1
         for lane in range(LANES):
             candidate = vectors[i * vector_step + lane] + scalars[i * scalar_step]
-            choice[lane] = index if candidate > best[lane] else choice[lane]
+            choice[lane] = choose(candidate > best[lane], index, choice[lane])
             best[lane] = larger(candidate, best[lane])
     copy(best_out, best, LANES)
     copy(choice_out, choice, LANES)
@@ -197,7 +197,7 @@ cdef int decode_alone(Viterbi self, const Piece* piece, pointer* pointers) excep
             best[k] = moved[k] + self.logs[k * self.block.stride + i]
             top = larger(best[k], top)
         if top == -INFINITY:
-            self.impossible = row if self.impossible < 0 else min(row, self.impossible)
+            self.fail_at(row)
             return 0
         for k in range(K):
             best[k] -= top

@@ -11,7 +11,7 @@ from pgmcore._arrays import log, offsets_of, ratio
 from pgmcore._categories import check_categories, encode, find_categories, merge_categories
 from pgmcore._checks import check_indices, check_probabilities, check_real, check_shape
 from pgmcore._frames import stack_labels
-from pgmcore._kernels.draws import choose
+from pgmcore._kernels.discrete import choose
 from pgmcore._kernels.emission import Emission
 from pgmcore._kernels.lookup import CategoricalEmission
 from pgmcore._table import Table

@@ -257,7 +257,7 @@ def describe_columns(data: Table, weights: np.ndarray | None) -> tuple[np.ndarra
     sample = data.floats(rows)
     if weights is None and not data.has_missing:
         ordered = np.sort(sample, axis=0)
-        positions = (np.arange(1, 10) * len(ordered) - 1) // 10
+        positions = [(tenth * len(ordered) - 1) // 10 for tenth in range(1, 10)]
         deciles, extent = ordered[positions], ordered[-1] - ordered[0]
     else:
         order = np.argsort(sample, axis=0)

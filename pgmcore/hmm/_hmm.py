@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from pgmcore._arrays import weighted_total
 from pgmcore._checks import Seed, check_integer
 from pgmcore._em import EMEstimator, Probabilities
-from pgmcore._kernels.draws import walk
+from pgmcore._kernels.discrete import walk
 from pgmcore._kernels.emission import TemperedEmission
 from pgmcore._sequences import RECIPE, Sequences, find_sequences, stack
 from pgmcore._threads import Workers

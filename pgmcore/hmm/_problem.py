@@ -71,9 +71,6 @@ class ChainProblem(Problem):
         counts = counts + 0.1 * counts.mean(axis=1, keepdims=True) + (counts.sum(1, keepdims=True) == 0)
         return self.tables | {"transmat": counts / counts.sum(axis=1, keepdims=True)}
 
-    def component_weights(self, counts: dict[str, np.ndarray]) -> np.ndarray:
-        return counts["startprob"] + counts["transmat"].sum(axis=0)
-
     def progress(self) -> np.ndarray:
         """How far through its sequence each row is."""
         lengths = self.sequences.lengths

@@ -47,6 +47,3 @@ class MixtureProblem(Problem):
         counts = np.bincount(labels, self.sample_weight, self.family.n_components_)
         counts = np.where(counts > 0, counts, counts.sum() / len(labels))
         return {"weights": counts / counts.sum()}
-
-    def component_weights(self, counts: dict[str, np.ndarray]) -> np.ndarray:
-        return counts["weights"]

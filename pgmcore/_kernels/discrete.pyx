@@ -1,8 +1,24 @@
-"""Draws from discrete distributions by inversion, given uniform numbers."""
+"""Discrete distributions: from counts to probabilities, and from uniform numbers to draws."""
 
 from pgmcore._kernels.common cimport intp, require
 
 import numpy as np
+
+
+def normalize(const double[::1] counts, intp start, table):
+    """Counts from `start` as distributions shaped like `table`, which stands in for empty ones."""
+    result = table.copy()
+    cdef double[::1] out = result.ravel()
+    cdef intp row, i, size = table.shape[table.ndim - 1]
+    cdef double total
+    require(0 <= start <= len(counts) - len(out) and size > 0, "counts")
+    for row in range(out.shape[0] // size):
+        total = 0
+        for i in range(row * size, (row + 1) * size):
+            total += counts[start + i]
+        for i in range(row * size, (row + 1) * size if total > 0 else 0):
+            out[i] = counts[start + i] / total
+    return result
 
 
 cdef inline intp invert(const double* cumulative, intp n, double uniform) noexcept nogil:
