@@ -26,7 +26,7 @@ X86_LEVELS = {
     "avx512": (["-march=x86-64-v4", "-mprefer-vector-width=512"], 16),
 }
 # Scalar code gains nothing from wider vectors, so it is built once.
-SCALAR = {"arena", "cpu", "discrete", "factorial", "metropolis", "ordering", "search"}
+SCALAR = {"arena", "buckets", "cpu", "discrete", "factorial", "graph", "metropolis", "ordering", "search"}
 # Only these may reorder sums, which lets their reductions vectorise.
 REORDERED = {"products"}
 

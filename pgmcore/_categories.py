@@ -114,6 +114,7 @@ def encode(
 
 
 def show(categories: np.ndarray | Sequence[Any]) -> str:
-    labels = label_array(categories).tolist()
-    shown = [*map(repr, labels[:8]), "...", repr(labels[-1])] if labels[10:] else map(repr, labels)
-    return ", ".join(shown)
+    labels = categories.tolist() if isinstance(categories, np.ndarray) else categories
+    if len(labels) <= 12:
+        return ", ".join(map(repr, labels))
+    return ", ".join([*map(repr, labels[:10]), "...", repr(labels[-1])])

@@ -11,3 +11,7 @@ class SearchLimitError(RuntimeError):
 
 class ApproximationWarning(UserWarning):
     """The exact answer was not affordable, so this one is approximate."""
+
+
+class IntractableError(MemoryError, ValueError):
+    """A table would be larger than the limit. Nothing has been allocated."""

@@ -1,6 +1,6 @@
 """Discrete distributions: from counts to probabilities, and from uniform numbers to draws."""
 
-from pgmcore._kernels.common cimport intp, require
+from pgmcore._kernels.common cimport intp, larger, require
 
 import numpy as np
 
@@ -19,6 +19,28 @@ def normalize(const double[::1] counts, intp start, table):
         for i in range(row * size, (row + 1) * size if total > 0 else 0):
             out[i] = counts[start + i] / total
     return result
+
+
+def normalize_logs(logs, const intp[::1] offsets):
+    """Probabilities from the unnormalised logarithms between each two offsets, which it reuses."""
+    cdef double[::1] values = logs
+    cdef intp v, i
+    cdef double top, total
+    for v in range(offsets.shape[0] - 1):
+        require(0 <= offsets[v] < offsets[v + 1] <= values.shape[0], "offsets")
+        top = values[offsets[v]]
+        for i in range(offsets[v], offsets[v + 1]):
+            top = larger(values[i], top)
+        for i in range(offsets[v], offsets[v + 1]):
+            values[i] -= top
+    np.exp(logs, out=logs)
+    for v in range(offsets.shape[0] - 1):
+        total = 0
+        for i in range(offsets[v], offsets[v + 1]):
+            total += values[i]
+        for i in range(offsets[v], offsets[v + 1]):
+            values[i] /= total
+    return logs
 
 
 cdef inline intp invert(const double* cumulative, intp n, double uniform) noexcept nogil:

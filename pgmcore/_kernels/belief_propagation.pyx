@@ -1,0 +1,270 @@
+"""Loopy belief propagation, sum-product and max-product.
+
+Only the messages from factors are stored. A belief is a variable's own potential times its
+messages, and what it sends to a factor is that belief over the factor's message. Bethe's estimate is
+
+    log Z = sum over factors of log Z_f + sum over variables of (1 - degree) log Z_v
+
+where Z_v sums a belief, and Z_f sums a table times its cavities (Yedidia, Freeman and Weiss, 2005).
+"""
+
+from libc.math cimport INFINITY, fabs
+from libc.stdint cimport int64_t
+
+from pgmcore._kernels.arena cimport Arena
+from pgmcore._kernels.common cimport copy, fill, gather, intp, larger, require
+from pgmcore._kernels.graph cimport Graph
+from pgmcore._kernels.messages cimport (
+    Scratch,
+    blend_logs,
+    blend_ratio,
+    blend_ratios,
+    find_message,
+    revise,
+    shrink,
+)
+from pgmcore._kernels.products cimport total
+from pgmcore._kernels.semiring cimport LOGS, MAXIMA, RATIOS, logarithm, one, over, plus, times, zero
+from pgmcore._kernels.strips cimport LONGEST, Strip, Strips
+from pgmcore._kernels.vecmath cimport exp, log
+
+import numpy as np
+
+# A ratio needs a state that is not zero. One this far below the best, in logarithms, is beneath
+# rounding whatever mild tables say of it; the marginals are given their exact zeros back.
+cdef double DEEPEST = 240
+
+
+cdef class Messages:
+    """The state of one run, on the unary log-potentials that include the evidence."""
+
+    cdef Strips layout
+    cdef Graph graph
+    cdef Arena arena
+    cdef const double[::1] unary
+    cdef double* priors
+    cdef double* beliefs
+    cdef double* messages
+    cdef double log_scale
+
+    def __cinit__(self, Strips layout not None, const double[::1] unary):
+        cdef Graph graph = layout.graph
+        cdef intp v, s, first, size = layout.first_belief(graph.n_variables)
+        cdef double top
+        graph.check(unary, layout.tables)
+        self.layout, self.graph, self.unary, self.arena = layout, graph, unary, Arena()
+        self.priors, self.beliefs = self.arena.doubles(size), self.arena.doubles(size)
+        self.messages = self.arena.doubles(layout.n_messages)
+        fill(self.messages, layout.n_messages, one(layout.domain))
+        if layout.domain != RATIOS:
+            copy(self.priors, &unary[0], size)
+        else:
+            for v in range(graph.n_variables):
+                first, top = graph.offsets[v], -1e300
+                for s in range(first, graph.offsets[v + 1]):
+                    top = larger(unary[s], top)
+                self.log_scale += larger(unary[first], top - DEEPEST)
+                for s in range(first + 1, graph.offsets[v + 1]):
+                    self.priors[s - v - 1] = (
+                        larger(unary[s] - top, -DEEPEST) - larger(unary[first] - top, -DEEPEST)
+                    )
+            for s in range(size):
+                self.priors[s] = exp(self.priors[s])
+        copy(self.beliefs, self.priors, size)
+
+    cdef Scratch scratch(self, Arena arena) except *:
+        cdef Scratch scratch
+        scratch.cavities = arena.zeros((2 * self.layout.most_rows + 4) * LONGEST)
+        scratch.out = scratch.cavities + self.layout.most_rows * LONGEST
+        scratch.spare = scratch.out + self.layout.most_rows * LONGEST
+        scratch.changes, scratch.sums = scratch.spare + LONGEST, scratch.spare + 2 * LONGEST
+        scratch.states = arena.indices(self.layout.most_rows)
+        return scratch
+
+    def send(self, intp start, intp stop, double damping, bint at_once=False, bint backward=False):
+        """Renew these strips' messages, and with `at_once` their variables' beliefs.
+
+        Returns the largest relative change in a message.
+        """
+        require(0 <= start <= stop <= self.layout.n_strips, "strips")
+        cdef Arena arena = Arena()
+        cdef Scratch scratch = self.scratch(arena)
+        cdef const Strip* strip
+        cdef double residual = 0
+        cdef intp s
+        with nogil:
+            for s in range(start, stop):
+                strip = self.layout.strips + (start + stop - 1 - s if backward else s)
+                if self.layout.domain == LOGS:
+                    self.send_strip(LOGS, strip, &scratch, damping, at_once)
+                elif self.layout.domain == MAXIMA:
+                    self.send_strip(MAXIMA, strip, &scratch, damping, at_once)
+                elif strip.arity == strip.sizes[0] == 2 and strip.rows == 4:
+                    self.send_binary(strip, &scratch, damping, at_once)
+                else:
+                    self.send_strip(RATIOS, strip, &scratch, damping, at_once)
+            for s in range(LONGEST):
+                residual = larger(scratch.changes[s], residual)
+        return residual
+
+    cdef inline void find_cavities(self, int domain, const Strip* strip, double* out) noexcept nogil:
+        cdef intp slot, s, i, n = strip.n, skip = domain == RATIOS
+        cdef const double* message = self.messages + strip.messages
+        for slot in range(strip.arity):
+            fill(out, n * skip, 1)
+            for s in range(skip, strip.sizes[slot]):
+                gather(self.beliefs + s - skip, strip.beliefs + slot * n, n, out + s * LONGEST)
+                for i in range(n):
+                    out[s * LONGEST + i] = over(domain, out[s * LONGEST + i], message[i])
+                message += n
+            out += strip.sizes[slot] * LONGEST
+
+    cdef inline void send_strip(
+        self, int domain, const Strip* strip, Scratch* scratch, double damping, bint at_once
+    ) noexcept nogil:
+        cdef intp slot, s, i, size, n = strip.n, skip = domain == RATIOS
+        cdef double* message = self.messages + strip.messages
+        self.find_cavities(domain, strip, scratch.cavities)
+        if domain == RATIOS and strip.arity > 2:
+            shrink(strip, scratch, False)
+        for slot in range(strip.arity):
+            size = strip.sizes[slot]
+            find_message(domain, strip, slot, scratch.cavities, scratch.out, scratch.spare,
+                         scratch.states)
+            if domain == RATIOS:
+                blend_ratios(scratch, message, size, n, damping)
+            else:
+                blend_logs(scratch, message, size, n, damping)
+            for s in range(size - skip):
+                for i in range(n if at_once else 0):
+                    revise(domain, self.beliefs + strip.beliefs[slot * n + i] + s, message[i],
+                           scratch.out[(s + skip) * LONGEST + i])
+                copy(message, scratch.out + (s + skip) * LONGEST, n)
+                message += n
+
+    cdef inline void send_binary(
+        self, const Strip* strip, Scratch* scratch, double damping, bint at_once
+    ) noexcept nogil:
+        # send_strip for two binary variables in ratios, as one loop over local arrays.
+        cdef double beliefs[2][LONGEST]
+        cdef double messages[2][LONGEST]
+        cdef double table[3][LONGEST]
+        cdef double changes[LONGEST]
+        cdef intp i, e, n = strip.n
+        cdef double* old = self.messages + strip.messages
+        cdef const double* t01 = &table[0][0] if strip.shared else strip.table + n
+        cdef const double* t10 = &table[1][0] if strip.shared else strip.table + 2 * n
+        cdef const double* t11 = &table[2][0] if strip.shared else strip.table + 3 * n
+        for e in range(3 if strip.shared else 0):
+            fill(table[e], n, strip.table[e + 1])
+        gather(self.beliefs, strip.beliefs, n, beliefs[0])
+        gather(self.beliefs, strip.beliefs + n, n, beliefs[1])
+        for i in range(n):
+            messages[0][i] = blend_ratio(old[n + i] + t01[i] * beliefs[1][i],
+                                         t10[i] * old[n + i] + t11[i] * beliefs[1][i], old[i], damping)
+            messages[1][i] = blend_ratio(old[i] + t10[i] * beliefs[0][i],
+                                         t01[i] * old[i] + t11[i] * beliefs[0][i], old[n + i], damping)
+            changes[i] = larger(fabs(messages[0][i] - old[i]) * old[n + i],
+                                fabs(messages[1][i] - old[n + i]) * old[i]) / (old[i] * old[n + i])
+        for i in range(n):
+            scratch.changes[i] = larger(changes[i], scratch.changes[i])
+        for e in range(2):
+            for i in range(n if at_once else 0):
+                revise(RATIOS, self.beliefs + strip.beliefs[e * n + i], old[e * n + i], messages[e][i])
+            copy(old + e * n, messages[e], n)
+
+    def collect(self, intp start, intp stop):
+        """Renew these variables' beliefs from their messages."""
+        require(0 <= start <= stop <= self.graph.n_variables, "variables")
+        with nogil:
+            if self.layout.domain != RATIOS:
+                self.collect_range(LOGS, False, start, stop)
+            elif self.graph.n_states == 2 * self.graph.n_variables and self.graph.widest == 2:
+                self.collect_range(RATIOS, True, start, stop)
+            else:
+                self.collect_range(RATIOS, False, start, stop)
+
+    cdef inline void collect_range(self, int domain, bint binary, intp start, intp stop) noexcept nogil:
+        cdef const intp* link_offsets = &self.graph.link_offsets[0]
+        cdef const int64_t* inbox = self.layout.inbox
+        cdef intp v, s, link, first, skip = domain == RATIOS
+        cdef double belief
+        for v in range(start, stop):
+            first = v if binary else self.graph.offsets[v] - skip * v
+            for s in range(1 if binary else self.graph.sizes[v] - skip):
+                belief = self.priors[first + s]
+                for link in range(link_offsets[v], link_offsets[v + 1]):
+                    belief = times(domain, belief, self.messages[(inbox[link] >> 8) + s * (inbox[link] & 255)])
+                self.beliefs[first + s] = belief
+
+    def log_beliefs(self):
+        """Each variable's unnormalised log-beliefs, laid out like the unary potentials."""
+        cdef double[::1] out = np.ones(self.graph.n_states)
+        cdef intp v, s
+        if self.layout.domain != RATIOS:
+            copy(&out[0], self.beliefs, len(out))
+            return out.base
+        for v in range(self.graph.n_variables):
+            for s in range(self.graph.offsets[v] + 1, self.graph.offsets[v + 1]):
+                out[s] = self.beliefs[s - v - 1] / self.priors[s - v - 1]
+        for s in range(out.shape[0]):
+            out[s] = self.unary[s] + log(out[s])
+        return out.base
+
+    def log_partition(self):
+        """Bethe's estimate. No belief may be all zeros."""
+        cdef Arena arena = Arena()
+        cdef Scratch scratch = self.scratch(arena)
+        cdef double* sums = arena.doubles(self.graph.n_variables)
+        cdef double result = self.log_scale + self.layout.log_scale
+        cdef int domain = self.layout.domain
+        cdef intp v, s
+        with nogil:
+            for s in range(self.layout.n_strips):
+                if domain == RATIOS:
+                    result += self.log_strip(RATIOS, self.layout.strips + s, &scratch)
+                else:
+                    result += self.log_strip(LOGS, self.layout.strips + s, &scratch)
+            for v in range(self.graph.n_variables):
+                sums[v] = 1.0 if domain == RATIOS else -INFINITY
+                for s in range(self.layout.first_belief(v), self.layout.first_belief(v + 1)):
+                    sums[v] = plus(domain, sums[v], self.beliefs[s])
+            for v in range(self.graph.n_variables):
+                sums[v] = logarithm(domain, sums[v]) * <double> (
+                    1 - self.graph.link_offsets[v + 1] + self.graph.link_offsets[v]
+                )
+        return result + total(sums, self.graph.n_variables)
+
+    cdef inline double log_strip(self, int domain, const Strip* strip, Scratch* scratch) noexcept nogil:
+        cdef intp s, i, n = strip.n
+        cdef double* sums = scratch.sums
+        self.find_cavities(domain, strip, scratch.cavities)
+        cdef double result = shrink(strip, scratch, True) if domain == RATIOS else 0.0
+        find_message(domain, strip, 0, scratch.cavities, scratch.out, scratch.spare, scratch.states)
+        fill(sums, n, zero(domain))
+        for s in range(strip.sizes[0]):
+            for i in range(n):
+                sums[i] = plus(domain, sums[i], times(
+                    domain, scratch.out[s * LONGEST + i], scratch.cavities[s * LONGEST + i]
+                ))
+        for i in range(n):
+            sums[i] = logarithm(domain, sums[i])
+        return result + total(sums, n)
+
+    def log_cavities(self):
+        """Every factor's cavities, as [slot, state], and where each factor's begin."""
+        cdef Arena arena = Arena()
+        cdef Scratch scratch = self.scratch(arena)
+        cdef intp[::1] starts = np.empty(self.graph.n_factors, dtype=np.intp)
+        cdef double[::1] out = np.empty(self.layout.n_messages + self.layout.skip * len(self.graph.links))
+        cdef const Strip* strip
+        cdef intp s, i, row, at = 0
+        for s in range(self.layout.n_strips):
+            strip = self.layout.strips + s
+            self.find_cavities(self.layout.domain, strip, scratch.cavities)
+            for i in range(strip.n):
+                starts[self.layout.order[strip.first + i]] = at
+                for row in range(strip.rows):
+                    out[at + row] = scratch.cavities[row * LONGEST + i]
+                at += strip.rows
+        return np.log(out) if self.layout.domain == RATIOS else out.base, starts.base

@@ -1,0 +1,89 @@
+"""What follows from a factor's table and its cavities: its marginal, and a joint decoding."""
+
+from libc.math cimport INFINITY
+from libc.stdint cimport int32_t
+
+from pgmcore._kernels.arena cimport Arena
+from pgmcore._kernels.common cimport intp, larger, require
+from pgmcore._kernels.graph cimport Graph
+from pgmcore._kernels.vecmath cimport exp
+
+import numpy as np
+
+
+cdef class FactorBeliefs:
+    """Built from `Messages.log_cavities`."""
+
+    cdef Graph graph
+    cdef Arena arena
+    cdef const double[::1] tables
+    cdef const double[::1] cavities
+    cdef const intp[::1] starts
+    cdef double* logs
+
+    def __cinit__(self, Graph graph not None, tables, cavities, starts):
+        cdef intp f, at, rows, largest = 0
+        self.graph, self.tables, self.cavities, self.starts = graph, tables, cavities, starts
+        require(len(tables) == graph.n_cells and len(starts) == graph.n_factors, "beliefs")
+        for f in range(graph.n_factors):
+            rows, largest = 0, max(largest, graph.table_size(f))
+            for at in range(graph.scope_offsets[f], graph.scope_offsets[f + 1]):
+                rows += graph.sizes[graph.scopes[at]]
+            require(0 <= self.starts[f] <= self.cavities.shape[0] - rows, "cavities")
+        self.arena = Arena()
+        self.logs = self.arena.doubles(largest)
+
+    cdef intp score(self, intp f, const int32_t* states) noexcept nogil:
+        # Fill `logs` for the factor's cells, with -inf where `states` has chosen otherwise.
+        cdef intp at, v, s, cell, size, count = 1
+        cdef const double* cavity = &self.cavities[self.starts[f]]
+        self.logs[0] = 0
+        for at in range(self.graph.scope_offsets[f], self.graph.scope_offsets[f + 1]):
+            v = self.graph.scopes[at]
+            size = self.graph.sizes[v]
+            for cell in range(count - 1, -1, -1):
+                for s in range(size - 1, -1, -1):
+                    self.logs[cell * size + s] = self.logs[cell] + (
+                        cavity[s] if not states or states[v] < 0 else 0 if states[v] == s else -INFINITY
+                    )
+            cavity, count = cavity + size, count * size
+        for cell in range(count):
+            self.logs[cell] += self.tables[self.graph.table_starts[f] + cell]
+        return count
+
+    def counts(self):
+        """The factors' marginals, added up in the places of their tables."""
+        cdef double[::1] out = np.zeros(self.graph.n_cells)
+        cdef intp f, cell, count
+        cdef double top, mass
+        with nogil:
+            for f in range(self.graph.n_factors):
+                count, top, mass = self.score(f, NULL), -1e300, 0
+                for cell in range(count):
+                    top = larger(self.logs[cell], top)
+                for cell in range(count):
+                    self.logs[cell] = exp(self.logs[cell] - top)
+                for cell in range(count):
+                    mass += self.logs[cell]
+                for cell in range(count if mass else 0):
+                    out[self.graph.table_starts[f] + cell] += self.logs[cell] / mass
+        return out.base
+
+    def decode(self, const int32_t[::1] order):
+        """Give each factor in turn its best cell that agrees with those before; -1 if it has none.
+
+        Unlike each variable's own best state, this is a mode on a tree even where there are ties.
+        """
+        cdef int32_t[::1] states = np.full(self.graph.n_variables, -1, dtype=np.int32)
+        cdef intp i, f, at, v, cell, best
+        for i in range(order.shape[0]):
+            f, best = order[i], 0
+            require(0 <= f < self.graph.n_factors, "order")
+            for cell in range(self.score(f, &states[0])):
+                best = cell if self.logs[cell] > self.logs[best] else best
+            if self.logs[best] == -INFINITY:
+                continue
+            for at in range(self.graph.scope_offsets[f + 1] - 1, self.graph.scope_offsets[f] - 1, -1):
+                v = self.graph.scopes[at]
+                states[v], best = best % self.graph.sizes[v], best // self.graph.sizes[v]
+        return states.base

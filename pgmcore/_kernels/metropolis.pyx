@@ -1,0 +1,143 @@
+"""Metropolis-Hastings steps, on a Python function or, without the GIL, on a C one."""
+
+from cpython.buffer cimport PyBUF_SIMPLE, PyBuffer_Release, PyObject_GetBuffer
+from cpython.pycapsule cimport PyCapsule_GetContext, PyCapsule_GetName, PyCapsule_GetPointer
+from libc.math cimport INFINITY, exp, pow
+
+from pgmcore._kernels.arena cimport Arena
+from pgmcore._kernels.common cimport copy, intp, require
+
+import numpy as np
+
+ctypedef double (*plain_function)(int, double*) noexcept nogil
+ctypedef double (*function_with_data)(int, double*, void*) noexcept nogil
+
+SIGNATURES = ("double (int, double *)", "double (int, double *, void *)")
+
+
+cdef class Density:
+    """A log-density: a Python callable, or the capsule of `owner`, a `scipy.LowLevelCallable`."""
+
+    cdef object function, owner
+    cdef void* pointer
+    cdef void* data
+    cdef bint takes_data
+    cdef readonly intp size
+
+    def __cinit__(self, function, intp size, owner):
+        self.function, self.size, self.owner = function, size, owner
+        if owner is not None:
+            name = PyCapsule_GetName(function)
+            self.takes_data = SIGNATURES.index(name.decode())
+            self.pointer = PyCapsule_GetPointer(function, name)
+            self.data = PyCapsule_GetContext(function)
+
+    def __call__(self, const double[::1] point):
+        require(len(point) == self.size, "point")
+        cdef Arena arena = Arena()
+        return self.at(&point[0], arena.doubles(self.size))
+
+    cdef double at(self, const double* point, double* spare) except? -1 nogil:
+        # The function gets a copy, which it may keep or change.
+        cdef double value
+        if not self.pointer:
+            with gil:
+                value = self.call(point)
+        else:
+            copy(spare, point, self.size)
+            if self.takes_data:
+                value = (<function_with_data> self.pointer)(self.size, spare, self.data)
+            else:
+                value = (<plain_function> self.pointer)(self.size, spare)
+        if not value < INFINITY:
+            with gil:
+                where = np.array(<const double[:self.size]> point)
+                raise ValueError(f"log_density gave {value} at {where}; it must be finite or -inf.")
+        return value
+
+    cdef double call(self, const double* point) except? -1:
+        cdef Py_buffer view
+        array = empty(self.size)
+        PyObject_GetBuffer(array, &view, PyBUF_SIMPLE)
+        copy(<double*> view.buf, point, self.size)
+        PyBuffer_Release(&view)
+        value = self.function(array)
+        if isinstance(value, float):
+            return value
+        if np.size(value) != 1 or value is None:
+            raise ValueError(f"log_density must return one number; got {value!r}.")
+        return np.asarray(value).item()
+
+
+cdef object empty = np.empty
+
+
+cdef class Walker:
+    """A chain's position, and the factor on its steps."""
+
+    cdef Density density
+    cdef Arena arena
+    cdef readonly double[::1] position
+    cdef readonly double log_density
+    cdef public double scale
+    cdef double* proposal
+    cdef double* spare
+
+    def __cinit__(self, Density density not None, start):
+        self.density, self.arena, self.scale = density, Arena(), 1
+        self.position, self.log_density = np.array(start), density(start)
+        self.proposal, self.spare = self.arena.doubles(density.size), self.arena.doubles(density.size)
+
+    cdef double consider(self, double correction, double log_uniform) except -1 nogil:
+        # Move to `proposal` or stay. Returns the probability of moving.
+        cdef double value = self.density.at(self.proposal, self.spare)
+        cdef double log_ratio = value - self.log_density + correction if value > -INFINITY else value
+        if log_uniform < log_ratio:
+            copy(&self.position[0], self.proposal, self.density.size)
+            self.log_density = value
+        return exp(min(log_ratio, 0))
+
+    def walk(
+        self, const double[:, ::1] steps, const double[::1] log_uniforms, double[:, ::1] out,
+        double target=0, intp age=0,
+    ):
+        """Propose `scale` times each step. Rows of `out` are the position, log-density, acceptance.
+
+        With a `target` acceptance, `scale` moves toward it, by less as `age` grows.
+        """
+        require(len(steps) == len(log_uniforms) == len(out), "steps")
+        require(steps.shape[1] == self.density.size == out.shape[1] - 2, "columns")
+        if self.density.pointer:
+            with nogil:
+                self.take_steps(steps, log_uniforms, out, target, age)
+        else:
+            self.take_steps(steps, log_uniforms, out, target, age)
+
+    cdef int take_steps(
+        self, const double[:, ::1] steps, const double[::1] log_uniforms, double[:, ::1] out,
+        double target, intp age,
+    ) except -1 nogil:
+        cdef intp i, d, D = self.density.size
+        for i in range(steps.shape[0]):
+            for d in range(D):
+                self.proposal[d] = self.position[d] + self.scale * steps[i, d]
+            self.record(self.consider(0, log_uniforms[i]), &out[i, 0])
+            if target:
+                self.scale *= exp(2 * (out[i, D + 1] - target) * pow(1 + (age + i) / 10.0, -0.7))
+        return 0
+
+    def follow(self, propose, rng, const double[::1] log_uniforms, double[:, ::1] out):
+        """Take proposals, and the logarithms of their Hastings ratios, from `propose(x, rng)`."""
+        require(len(log_uniforms) == len(out) and out.shape[1] == self.density.size + 2, "draws")
+        cdef const double[::1] point
+        cdef double correction
+        cdef intp i
+        for i in range(out.shape[0]):
+            point, correction = propose(self.position.base.copy(), rng)
+            require(len(point) == self.density.size, "proposal")
+            copy(self.proposal, &point[0], self.density.size)
+            self.record(self.consider(correction, log_uniforms[i]), &out[i, 0])
+
+    cdef inline void record(self, double acceptance, double* row) noexcept nogil:
+        copy(row, &self.position[0], self.density.size)
+        row[self.density.size], row[self.density.size + 1] = self.log_density, acceptance

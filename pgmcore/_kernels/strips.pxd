@@ -1,0 +1,38 @@
+from libc.stdint cimport int32_t, int64_t
+
+from pgmcore._kernels.arena cimport Arena
+from pgmcore._kernels.common cimport intp
+from pgmcore._kernels.graph cimport Graph
+
+cdef enum:
+    LONGEST = 128  # factors in a strip
+
+
+cdef struct Strip:
+    intp first, n      # its place in the order of the factors
+    intp arity, entries, rows
+    intp* sizes        # by slot
+    int32_t* beliefs   # [slot, factor]: where each variable's beliefs begin
+    intp messages      # where its [slot, state, factor] begin
+    double* table      # [entry] if shared, else [entry, factor]
+    bint shared
+    bint potts         # there are only two entries: for equal states, and for unequal ones
+
+
+cdef class Strips:
+    cdef Graph graph
+    cdef Arena arena
+    cdef const double[::1] tables
+    cdef const int32_t[::1] order
+    cdef Strip* strips
+    cdef int64_t* inbox
+    cdef int domain
+    cdef intp skip, n_messages, most_rows
+    cdef double log_scale
+    cdef readonly intp n_strips
+    cdef readonly double work
+
+    cdef double reach(self) except -1
+    cdef int lay_out(self, Strip* strip) except -1
+    cdef int copy_tables(self, Strip* strip) except -1
+    cdef intp first_belief(self, intp variable) noexcept nogil

@@ -1,0 +1,209 @@
+"""Building a factor graph."""
+
+from __future__ import annotations
+
+from array import array
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from pgmcore._arrays import log
+from pgmcore._categories import check_categories, show
+from pgmcore._checks import check_indices, check_integer, check_log_potentials, check_non_negative
+from pgmcore.graph._flat import FlatGraph
+from pgmcore.graph._variables import Variables
+
+MOST_STATES = 2**31 - 1
+OWN_RUN = 8  # factors that share a table get a run to themselves from this many
+
+
+class FactorGraph:
+    """Discrete variables, and factors whose log-potentials add up to an unnormalised log p.
+
+    Parameters
+    ----------
+    variables : dict or array-like, optional
+        From each name to its number of states, or to the list of them. Or just the numbers, for
+        variables called 0, 1, and so on.
+
+    Examples
+    --------
+    >>> graph = FactorGraph({"rain": ["no", "yes"], "traffic": 3})
+    >>> graph.add_factor(["rain", "traffic"], potentials=[[6, 3, 1], [1, 3, 6]])
+    """
+
+    def __init__(self, variables: Mapping[Any, Any] | ArrayLike = ()) -> None:
+        self._sizes = array("i")
+        self._positions: dict[Hashable, int] | None = None  # None while the names are the positions
+        self._labels: dict[int, list[Hashable]] = {}
+        self._singles: dict[tuple[tuple[int, ...], bytes], list[list[int]]] = {}
+        self._batches: list[tuple[np.ndarray, np.ndarray]] = []
+        self._flat: FlatGraph | None = None
+        if isinstance(variables, Mapping):
+            for name, states in variables.items():
+                self.add_variable(name, states)
+            return
+        sizes = check_indices("variables", variables, 1, MOST_STATES)
+        if sizes.ndim != 1:
+            raise ValueError(f"variables must be a dict or a list of sizes; got shape {sizes.shape}.")
+        self._sizes.frombytes(sizes.astype(np.intc).tobytes())
+
+    @classmethod
+    def from_pairwise(cls, unary: ArrayLike, edges: ArrayLike, pairwise: ArrayLike) -> Self:
+        """A pairwise field over variables 0, 1, and so on, from log-potentials.
+
+        Parameters
+        ----------
+        unary : array-like of shape (n_variables, n_states)
+        edges : array-like of shape (n_edges, 2)
+        pairwise : array-like of shape (n_states, n_states) or (n_edges, n_states, n_states)
+            One table that all edges share, or one each. Rows are the edge's first variable.
+        """
+        unary = check_log_potentials("unary", unary, (None, None))
+        graph = cls(np.full(len(unary), unary.shape[1]))
+        graph._batches.append((np.arange(len(unary), dtype=np.int32)[:, None], unary))
+        pairs = check_indices("edges", edges, 0, len(unary) - 1)
+        if pairs.size:
+            if pairs.shape[1:] != (2,):
+                raise ValueError(f"edges must have shape (n_edges, 2); got {pairs.shape}.")
+            graph._add_batch("edges", pairs, "pairwise", pairwise)
+        graph._flatten()
+        return graph
+
+    @property
+    def variables(self) -> Sequence[Hashable]:
+        """The names, in the order of every array over variables."""
+        return range(len(self._sizes)) if self._positions is None else list(self._positions)
+
+    @property
+    def n_variables(self) -> int:
+        return len(self._sizes)
+
+    @property
+    def n_factors(self) -> int:
+        return sum(map(len, self._singles.values())) + sum(len(s) for s, _ in self._batches)
+
+    def __repr__(self) -> str:
+        return f"<FactorGraph: {self.n_variables} variables, {self.n_factors} factors>"
+
+    def states(self, variable: Hashable) -> Sequence[Hashable]:
+        """A variable's states, in the order of its tables and beliefs."""
+        v = self._index(variable)
+        return list(self._labels[v]) if v in self._labels else range(self._sizes[v])
+
+    def add_variable(self, name: Hashable, states: int | Iterable[Hashable] = 2) -> None:
+        """Add a variable with this many states, or with these."""
+        labels = None
+        if np.iterable(states):
+            labels = check_categories([states], 1, f"The states of {name!r}")[0].tolist()
+        size = len(labels) if labels else check_integer(f"The size of {name!r}", states, 1, MOST_STATES)
+        if name in (self.variables if self._positions is None else self._positions):
+            raise ValueError(f"There is already a variable {name!r}.")
+        if self._positions is None:
+            self._positions = {v: v for v in self.variables}  # type: ignore[misc]
+        if labels:
+            self._labels[len(self._sizes)] = labels
+        self._positions[name] = len(self._sizes)
+        self._sizes.append(size)
+        self._flat = None
+
+    def add_factor(
+        self,
+        variables: Sequence[Hashable],
+        log_potentials: ArrayLike | None = None,
+        *,
+        potentials: ArrayLike | None = None,
+    ) -> None:
+        """Add a table with an axis for each variable: its logarithms, or else `potentials=`.
+
+        Adding a table twice counts it twice. Equal tables are stored once.
+        """
+        names = [variables] if isinstance(variables, str) or not np.iterable(variables) else variables
+        scope = [self._index(name) for name in names]
+        if not scope or len(set(scope)) < len(scope):
+            raise ValueError(f"A factor needs one or more distinct variables; got {variables!r}.")
+        if (log_potentials is None) == (potentials is None):
+            raise ValueError("Give either log_potentials or potentials.")
+        shape, name = tuple(self._sizes[v] for v in scope), f"The table on {show(list(names))}"
+        if log_potentials is not None:
+            table = check_log_potentials(name, log_potentials, shape)
+        else:
+            table = log(check_non_negative(name, potentials, shape))
+        self._singles.setdefault((shape, table.tobytes()), []).append(scope)
+        self._flat = None
+
+    def add_factors(self, scopes: ArrayLike, log_potentials: ArrayLike) -> None:
+        """Add many factors of one shape at once.
+
+        Parameters
+        ----------
+        scopes : array-like of shape (n_factors, arity)
+            Each factor's variables.
+        log_potentials : array-like
+            One table that all share, or a first axis with one each.
+        """
+        if self._positions is not None:
+            scopes = [[self._index(name) for name in scope] for scope in scopes]  # type: ignore[union-attr]
+        positions = check_indices("scopes", scopes, 0, self.n_variables - 1)
+        if positions.ndim != 2 or not positions.size:
+            raise ValueError(f"scopes must have shape (n_factors, arity); got {positions.shape}.")
+        self._add_batch("scopes", positions, "log_potentials", log_potentials)
+
+    def log_weight(self, states: ArrayLike) -> np.ndarray | float:
+        """The sum of the log-potentials for a state number of each variable, or for rows of them."""
+        flat = self._flatten()
+        codes = check_indices("states", states, 0, MOST_STATES)
+        if codes.shape[-1:] != (self.n_variables,) or (codes >= flat.variables.sizes).any():
+            raise ValueError(f"states must hold a valid state of each of {self.n_variables} variables.")
+        return flat.log_weights(codes.reshape(-1, self.n_variables)).reshape(codes.shape[:-1])[()]
+
+    def _index(self, name: Hashable) -> int:
+        if self._positions is not None and name in self._positions:
+            return self._positions[name]
+        return Variables(self.variables, self._sizes).index(name)  # type: ignore[arg-type]
+
+    def _add_batch(self, name: str, scopes: np.ndarray, table_name: str, values: ArrayLike) -> None:
+        for a in range(scopes.shape[1]):
+            for b in range(a):
+                if (same := scopes[:, a] == scopes[:, b]).any():
+                    raise ValueError(f"{name}[{same.argmax()}] holds one variable twice.")
+        sizes = np.array(self._sizes)[scopes]
+        if (sizes != sizes[0]).any():
+            other = (sizes != sizes[0]).any(axis=1).argmax()
+            raise ValueError(f"The variables of {name}[{other}] and {name}[0] differ in size.")
+        shape, tables = tuple(sizes[0].tolist()), check_log_potentials(table_name, values, None)
+        if tables.shape not in (shape, (len(scopes), *shape)):
+            raise ValueError(
+                f"{table_name} must have shape {shape} or {(len(scopes), *shape)}; got {tables.shape}."
+            )
+        self._batches.append((scopes.astype(np.int32), tables.reshape(-1, *shape)))
+        self._flat = None
+
+    def _flatten(self) -> FlatGraph:
+        if self._flat is not None:
+            return self._flat
+        variables = Variables(self.variables, np.array(self._sizes, np.int32), dict(self._labels))
+        if not 0 < variables.offsets[-1] <= MOST_STATES:
+            raise ValueError(f"A graph needs from 1 to {MOST_STATES:,} states in all.")
+        unary, tables, n_cells = np.zeros(variables.offsets[-1]), [np.empty(0)], 0
+        runs, pooled = [], defaultdict(list)
+        singles = (
+            (np.array(scopes), np.frombuffer(cells).reshape(1, *shape))
+            for (shape, cells), scopes in self._singles.items()
+        )
+        for scopes, block in [*self._batches, *singles]:
+            if scopes.shape[1] == 1:
+                places = variables.offsets[scopes] + np.arange(block.shape[1])
+                np.add.at(unary, places.ravel(), np.broadcast_to(block, places.shape).ravel())
+                continue
+            starts = n_cells + np.arange(len(scopes)) * (block[0].size if len(block) > 1 else 0)
+            (runs if len(scopes) >= OWN_RUN else pooled[block.shape[1:]]).append((scopes, starts))
+            tables.append(block.ravel())
+            n_cells += block.size
+        for parts in pooled.values():
+            runs.append((np.vstack([scopes for scopes, _ in parts]), np.hstack([s for _, s in parts])))
+        self._flat = FlatGraph.build(variables, unary, np.concatenate(tables), runs)
+        return self._flat

@@ -1,0 +1,56 @@
+"""A factor graph as engines take it: flat arrays that do not change."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from pgmcore._arrays import offsets_of
+from pgmcore._kernels.graph import Graph
+from pgmcore.graph._variables import Variables
+
+
+@dataclass(frozen=True, eq=False)
+class FlatGraph:
+    """See `_kernels/graph.pyx` for the layout. Factors between two of `runs` have one shape."""
+
+    variables: Variables
+    structure: Graph
+    runs: np.ndarray
+    unary: np.ndarray
+    tables: np.ndarray
+
+    @classmethod
+    def build(
+        cls,
+        variables: Variables,
+        unary: np.ndarray,
+        tables: np.ndarray,
+        runs: Sequence[tuple[np.ndarray, np.ndarray]],
+    ) -> Self:
+        """Each run is its factors' variables, a row each, and where their tables start."""
+        counts = [len(scopes) for scopes, _ in runs]
+        arities = np.array([scopes.shape[1] for scopes, _ in runs], dtype=np.intp).repeat(counts)
+        structure = Graph(
+            variables.sizes,
+            offsets_of(arities),
+            np.concatenate([np.empty(0, int), *(scopes.ravel() for scopes, _ in runs)], dtype=np.int32),
+            np.concatenate([np.empty(0, int), *(starts for _, starts in runs)], dtype=np.intp),
+            len(tables),
+        )
+        return cls(variables, structure, offsets_of(np.array(counts, dtype=np.intp)), unary, tables)
+
+    def with_potentials(self, potentials: np.ndarray) -> Self:
+        """The same structure with other unary potentials and tables, given end to end."""
+        return replace(self, unary=potentials[: len(self.unary)], tables=potentials[len(self.unary) :])
+
+    def log_weights(self, states: np.ndarray, unary: np.ndarray | None = None) -> np.ndarray:
+        states = np.ascontiguousarray(states, dtype=np.int32)
+        return self.structure.log_weights(self.unary if unary is None else unary, self.tables, states)
+
+    def count(self, states: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """The weight of the rows on each potential: the unary ones, then the tables' cells."""
+        return self.structure.count(np.ascontiguousarray(states, dtype=np.int32), weights)

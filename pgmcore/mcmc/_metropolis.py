@@ -1,0 +1,132 @@
+"""Adaptive Metropolis (Haario, Saksman and Tamminen, 2001), or a user's own proposal."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from pgmcore._checks import check_finite, locate
+from pgmcore._kernels.metropolis import Density, Walker
+from pgmcore.mcmc._kernel import ChainState, Kernel
+
+Proposal = Callable[[np.ndarray, np.random.Generator], tuple[ArrayLike, float]]
+BATCH = 1024  # steps drawn at a time, after warm-up
+
+
+@dataclass(frozen=True)
+class Metropolis(Kernel):
+    """Metropolis-Hastings. By default, Gaussian steps whose size and shape warm-up tunes.
+
+    Parameters
+    ----------
+    scale : float or array-like, optional
+        The first steps' standard deviation. The default comes from the density around the start.
+    adapt : bool
+        Tune during warm-up. The kernel is always fixed afterwards.
+    proposal : callable, optional
+        `proposal(x, rng)` returns a new point and log q(x | new) - log q(new | x), which is zero
+        if the proposal is symmetric. It replaces the Gaussian steps, and is not tuned.
+    """
+
+    scale: ArrayLike | None = None
+    adapt: bool = True
+    proposal: Proposal | None = None
+
+    statistics = ("log_density", "acceptance")
+
+    def start(
+        self, density: Density, position: np.ndarray, warmup: int, rng: np.random.Generator
+    ) -> ChainState:
+        if self.proposal is not None:
+            return OwnProposal(Walker(density, position), self.proposal, rng)
+        if self.scale is None:
+            scales = probe(density, position) * 2.38 / len(position) ** 0.5
+        else:
+            scales = check_finite("scale", self.scale, position.shape if np.ndim(self.scale) else ())
+            if scales.min() <= 0:
+                raise ValueError(f"scale must be positive, but {locate('scale', scales, scales <= 0)}.")
+        root = np.diag(np.broadcast_to(scales, position.shape))
+        return RandomWalk(Walker(density, position), root, warmup if self.adapt else 0, rng)
+
+
+def probe(density: Density, position: np.ndarray) -> np.ndarray:
+    """For each coordinate, a step that changes the log-density by about a half, whatever its units."""
+    centre, scales = density(position), np.maximum(abs(position) / 16, 1.0)
+
+    def too_far(axis: int) -> bool:
+        step = scales[axis] * (np.arange(len(position)) == axis)
+        return min(abs(density(position + sign * step) - centre) for sign in (1, -1)) > 0.5
+
+    for axis in range(len(position)):
+        shrinking = too_far(axis)
+        for _ in range(60):
+            scales[axis] *= 0.5 if shrinking else 2.0
+            if too_far(axis) != shrinking:
+                break
+    return scales
+
+
+class RandomWalk:
+    def __init__(self, walker: Walker, root: np.ndarray, n_tuned: int, rng: np.random.Generator) -> None:
+        self.walker, self.root, self.rng = walker, root, rng
+        self.history, self.age = np.empty((n_tuned, len(root) + 2)), 0
+        self.steps, self.log_uniforms = np.empty((0, len(root))), np.empty(0)
+        self.target = 0.234 + 0.206 / len(root)  # from 0.44 in one dimension
+
+    def advance(self, out: np.ndarray, warming: bool) -> None:
+        while len(out):
+            if not len(self.steps):
+                self.draw_batch()
+            n, tuning = min(len(out), len(self.steps)), self.age < len(self.history)
+            target = self.target if tuning else 0.0
+            self.walker.walk(self.steps[:n], self.log_uniforms[:n], out[:n], target, self.age)
+            if tuning:
+                self.history[self.age : self.age + n] = out[:n]
+                self.age += n
+            out, self.steps, self.log_uniforms = out[n:], self.steps[n:], self.log_uniforms[n:]
+
+    def draw_batch(self) -> None:
+        left, size = len(self.history) - self.age, BATCH
+        if left:
+            size = min(left, max(20 + 5 * len(self.root), self.age // 10))
+            if self.age and left > len(self.history) // 10:  # the last tenth tunes only the scale
+                self.reshape()
+        self.steps = np.einsum("ij,kj->ik", self.rng.standard_normal((size, len(self.root))), self.root)
+        self.log_uniforms = -self.rng.standard_exponential(size)
+
+    def reshape(self) -> None:
+        """Move the steps' shape toward that of the later two thirds of the draws so far."""
+        recent, D = self.history[self.age // 3 : self.age], len(self.root)
+        # In the current steps' own coordinates, where the target is already about round.
+        deviations = np.linalg.solve(self.root, (recent[:, :D] - recent[:, :D].mean(axis=0)).T)
+        covariance = np.einsum("in,jn->ij", deviations, deviations) / len(recent)
+        size, moves = np.trace(covariance) / D, recent[:, -1].sum()
+        if 0 < size < np.inf and moves > 2:
+            trust = moves / (moves + 5 * D * D)
+            shape = trust * covariance / size + (1 - trust) * np.eye(D)
+            self.root = self.root @ np.linalg.cholesky(shape)
+
+
+@dataclass
+class OwnProposal:
+    walker: Walker
+    proposal: Proposal
+    rng: np.random.Generator
+
+    def __post_init__(self) -> None:
+        self.judge = self.rng.spawn(1)[0]
+
+    def advance(self, out: np.ndarray, warming: bool) -> None:
+        self.walker.follow(self.propose, self.rng, -self.judge.standard_exponential(len(out)), out)
+
+    def propose(self, position: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, float]:
+        result = self.proposal(position, rng)
+        if not isinstance(result, tuple) or len(result) != 2:
+            raise ValueError("proposal must return (new point, log q(x | new) - log q(new | x)).")
+        log_ratio = np.asarray(result[1], dtype=float)
+        if log_ratio.size != 1 or not log_ratio < np.inf:
+            raise ValueError(f"The proposal's log-ratio must be one number, finite or -inf; got {result[1]}.")
+        return check_finite("The proposed point", np.atleast_1d(result[0]), position.shape), log_ratio.item()
