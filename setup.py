@@ -26,9 +26,14 @@ X86_LEVELS = {
     "avx512": (["-march=x86-64-v4", "-mprefer-vector-width=512"], 16),
 }
 # Scalar code gains nothing from wider vectors, so it is built once.
-SCALAR = {"arena", "buckets", "cpu", "discrete", "factorial", "graph", "metropolis", "ordering", "search"}
-# Only these may reorder sums, which lets their reductions vectorise.
-REORDERED = {"products"}
+SCALAR = {
+    "arena", "buckets", "cpu", "discrete", "factorial", "gathers", "graph", "metropolis",
+    "ordering", "search",
+}  # fmt: skip
+OWN_FLAGS = {
+    "products": ["-fassociative-math -fno-signed-zeros -fno-trapping-math"],
+    "gathers": ["-fno-tree-vectorize", "-funroll-loops"],
+}
 
 FLAGS = [
     "-O3",
@@ -65,8 +70,7 @@ def accepted(flags: str) -> bool:
 
 
 def extension(name: str, sources: list[str], flags: list[str], lanes: int) -> Extension:
-    if name.rpartition(".")[2] in REORDERED:
-        flags = [*flags, "-fassociative-math -fno-signed-zeros -fno-trapping-math"]
+    flags = flags + OWN_FLAGS.get(name.rpartition(".")[2], [])
     return Extension(
         name,
         sources,

@@ -9,10 +9,11 @@ where Z_v sums a belief, and Z_f sums a table times its cavities (Yedidia, Freem
 """
 
 from libc.math cimport INFINITY, fabs
-from libc.stdint cimport int64_t
+from libc.stdint cimport uint8_t, uint32_t
 
 from pgmcore._kernels.arena cimport Arena
-from pgmcore._kernels.common cimport copy, fill, gather, intp, larger, require
+from pgmcore._kernels.common cimport copy, fill, intp, larger, require
+from pgmcore._kernels.gathers cimport gather
 from pgmcore._kernels.graph cimport Graph
 from pgmcore._kernels.messages cimport (
     Scratch,
@@ -150,15 +151,21 @@ cdef class Messages:
         cdef double messages[2][LONGEST]
         cdef double table[3][LONGEST]
         cdef double changes[LONGEST]
-        cdef intp i, e, n = strip.n
+        cdef intp i, e, entry, n = strip.n
         cdef double* old = self.messages + strip.messages
-        cdef const double* t01 = &table[0][0] if strip.shared else strip.table + n
-        cdef const double* t10 = &table[1][0] if strip.shared else strip.table + 2 * n
-        cdef const double* t11 = &table[2][0] if strip.shared else strip.table + 3 * n
-        for e in range(3 if strip.shared else 0):
-            fill(table[e], n, strip.table[e + 1])
-        gather(self.beliefs, strip.beliefs, n, beliefs[0])
-        gather(self.beliefs, strip.beliefs + n, n, beliefs[1])
+        cdef const double* cells[3]  # 01, 10 and 11 of the table, whose 00 is one
+        for e in range(3):
+            entry = (1 if e < 2 else 0) if strip.potts else e + 1
+            if strip.shared or entry == 0:
+                fill(table[e], n, strip.table[entry])
+                cells[e] = table[e]
+            else:
+                cells[e] = strip.table + entry * n
+        cdef const double* t01 = cells[0]
+        cdef const double* t10 = cells[1]
+        cdef const double* t11 = cells[2]
+        gather(self.beliefs, strip.beliefs, n, &beliefs[0][0])
+        gather(self.beliefs, strip.beliefs + n, n, &beliefs[1][0])
         for i in range(n):
             messages[0][i] = blend_ratio(old[n + i] + t01[i] * beliefs[1][i],
                                          t10[i] * old[n + i] + t11[i] * beliefs[1][i], old[i], damping)
@@ -186,7 +193,8 @@ cdef class Messages:
 
     cdef inline void collect_range(self, int domain, bint binary, intp start, intp stop) noexcept nogil:
         cdef const intp* link_offsets = &self.graph.link_offsets[0]
-        cdef const int64_t* inbox = self.layout.inbox
+        cdef const uint32_t* inbox = self.layout.inbox
+        cdef const uint8_t* steps = self.layout.steps
         cdef intp v, s, link, first, skip = domain == RATIOS
         cdef double belief
         for v in range(start, stop):
@@ -194,7 +202,7 @@ cdef class Messages:
             for s in range(1 if binary else self.graph.sizes[v] - skip):
                 belief = self.priors[first + s]
                 for link in range(link_offsets[v], link_offsets[v + 1]):
-                    belief = times(domain, belief, self.messages[(inbox[link] >> 8) + s * (inbox[link] & 255)])
+                    belief = times(domain, belief, self.messages[inbox[link] + s * steps[link]])
                 self.beliefs[first + s] = belief
 
     def log_beliefs(self):

@@ -1,7 +1,5 @@
 # Types and sizes that all kernels share.
 
-from libc.stdint cimport int32_t
-
 ctypedef Py_ssize_t intp
 
 cdef extern from *:
@@ -91,13 +89,3 @@ cdef inline int require(bint holds, str what) except -1:
     if not holds:
         raise ValueError(f"Inconsistent arrays reached a kernel: {what}.")
     return 0
-
-
-cdef inline void gather(const double* values, const int32_t* places, intp n, double* out) noexcept nogil:
-    cdef intp i, r
-    for i in range(0, n - 3, 4):  # by fours, or the compiler emulates a slow vector gather
-        for r in range(4):
-            out[i + r] = values[places[i + r]]
-    for r in range(3):
-        if n - n % 4 + r < n:
-            out[n - n % 4 + r] = values[places[n - n % 4 + r]]

@@ -1,5 +1,7 @@
 """Discrete distributions: from counts to probabilities, and from uniform numbers to draws."""
 
+from libc.stdint cimport int32_t
+
 from pgmcore._kernels.common cimport intp, larger, require
 
 import numpy as np
@@ -41,6 +43,17 @@ def normalize_logs(logs, const intp[::1] offsets):
         for i in range(offsets[v], offsets[v + 1]):
             values[i] /= total
     return logs
+
+
+def first_best(const double[::1] values, const intp[::1] offsets):
+    """The place of the first highest value between each two offsets, counted from the first."""
+    cdef int32_t[::1] out = np.zeros(len(offsets) - 1, dtype=np.int32)
+    cdef intp v, i
+    for v in range(out.shape[0]):
+        require(0 <= offsets[v] < offsets[v + 1] <= values.shape[0], "offsets")
+        for i in range(offsets[v + 1] - offsets[v]):
+            out[v] = i if values[offsets[v] + i] > values[offsets[v] + out[v]] else out[v]
+    return out.base
 
 
 cdef inline intp invert(const double* cumulative, intp n, double uniform) noexcept nogil:

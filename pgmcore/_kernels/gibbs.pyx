@@ -10,9 +10,11 @@ and states are kept in the order of the sweep. On any other graph it comes from 
 
 from libc.math cimport fabs
 from libc.stdint cimport int32_t
+from libc.string cimport memcpy
 
 from pgmcore._kernels.arena cimport Arena
-from pgmcore._kernels.common cimport fill, gather, intp, require, round_up
+from pgmcore._kernels.common cimport copy, fill, intp, require, round_up
+from pgmcore._kernels.gathers cimport gather
 from pgmcore._kernels.graph cimport Graph, add_conditional
 from pgmcore._kernels.uniforms cimport Streams, fill_uniform, seed_streams
 from pgmcore._kernels.vecmath cimport exp, exponentiate
@@ -72,7 +74,7 @@ cdef class Schedule:
         cdef intp* places = self.arena.indices(graph.n_variables)
         cdef const double* table
         self.neighbours = <int32_t*> self.arena.take(len(graph.links), sizeof(int32_t))
-        self.couplings = self.arena.doubles(len(graph.links))
+        self.couplings = self.arena.zeros(len(graph.links) + 16)
         self.biases = self.arena.zeros(graph.n_variables)
         for i in range(graph.n_variables):
             places[self.order[i]] = i
@@ -100,7 +102,7 @@ cdef class Chain:
     cdef Streams streams
     cdef const double[::1] unary
     cdef int32_t[::1] states
-    cdef double* spins
+    cdef float* spins
     cdef double* biases
     cdef double* logits
 
@@ -114,8 +116,8 @@ cdef class Chain:
         seed_streams(&self.streams, seed)
         self.logits = self.arena.zeros(graph.widest * STRIDE)
         if schedule.binary:
-            self.spins = self.arena.doubles(graph.n_variables)
-            self.biases = self.arena.doubles(graph.n_variables)
+            self.spins = <float*> self.arena.take(graph.n_variables, sizeof(float))
+            self.biases = self.arena.zeros(graph.n_variables + 16)
             for i in range(graph.n_variables):
                 v = schedule.order[i]
                 self.spins[i] = self.states[v]
@@ -166,20 +168,23 @@ cdef class Chain:
     ) noexcept nogil:
         cdef double odds[BATCH]
         cdef double values[BATCH]
-        cdef intp i, _link, v = self.schedule.order[first]
+        cdef float spins[BATCH]
+        cdef intp i, _link, v = self.schedule.order[first], padded = round_up(n, 16)
         cdef const double* couplings = self.schedule.couplings
-        cdef double* spins = self.spins
-        for i in range(n):
-            odds[i] = self.biases[first + i]
+        for i in range(16):
+            spins[padded - 16 + i] = 0
+        copy(odds, self.biases + first, padded)
         for _link in range(self.graph.link_offsets[v], self.graph.link_offsets[v + 1]):
-            gather(spins, self.schedule.neighbours + at, n, values)
-            for i in range(n):
-                odds[i] += couplings[at + i] * values[i]
+            gather(self.spins, self.schedule.neighbours + at, n, &spins[0])
+            for i in range(padded):
+                odds[i] += couplings[at + i] * spins[i]
             at += n
         fill_uniform(&self.streams, values, n)
-        for i in range(n):
+        for i in range(padded):
             odds[i] = exp(-coldness * odds[i])  # now of state 0
-            spins[first + i] = 1.0 if values[i] * (1 + odds[i]) < 1 else 0.0
+        for i in range(padded):
+            spins[i] = <float> (1.0 if values[i] * (1 + odds[i]) < 1 else 0.0)
+        memcpy(self.spins + first, spins, n * sizeof(float))
         for i in range(n if sums else 0):
             values[i], odds[i] = 1 / (1 + 1 / odds[i]), 1 / (1 + odds[i])
         for i in range(n if sums else 0):

@@ -79,7 +79,7 @@ cdef inline void find_message(
             if slot != target:
                 for i in range(n if count else 0):
                     spare[i] = times(domain, product[i], cavity[i])
-                product = spare if count else cavity
+                product = <const double*> spare if count else cavity
                 count += 1
         add_term(domain, strip, entry, product, out + states[target] * LONGEST)
         for slot in range(strip.arity - 1, -1, -1):

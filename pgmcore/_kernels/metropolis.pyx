@@ -2,7 +2,8 @@
 
 from cpython.buffer cimport PyBUF_SIMPLE, PyBuffer_Release, PyObject_GetBuffer
 from cpython.pycapsule cimport PyCapsule_GetContext, PyCapsule_GetName, PyCapsule_GetPointer
-from libc.math cimport INFINITY, exp, pow
+from libc.math cimport INFINITY, exp, log1p, pow
+from libc.stdint cimport uint8_t
 
 from pgmcore._kernels.arena cimport Arena
 from pgmcore._kernels.common cimport copy, intp, require
@@ -12,6 +13,8 @@ import numpy as np
 ctypedef double (*plain_function)(int, double*) noexcept nogil
 ctypedef double (*function_with_data)(int, double*, void*) noexcept nogil
 
+cdef double degrees = 10  # of freedom, in the Student t of leaps
+DEGREES = degrees
 SIGNATURES = ("double (int, double *)", "double (int, double *, void *)")
 
 
@@ -80,6 +83,8 @@ cdef class Walker:
     cdef readonly double[::1] position
     cdef readonly double log_density
     cdef public double scale
+    cdef const double[::1] centre
+    cdef const double[:, :] whitener  # lower triangular
     cdef double* proposal
     cdef double* spare
 
@@ -87,6 +92,7 @@ cdef class Walker:
         self.density, self.arena, self.scale = density, Arena(), 1
         self.position, self.log_density = np.array(start), density(start)
         self.proposal, self.spare = self.arena.doubles(density.size), self.arena.doubles(density.size)
+        self.aim(np.zeros(density.size), np.broadcast_to(0.0, (density.size, density.size)))
 
     cdef double consider(self, double correction, double log_uniform) except -1 nogil:
         # Move to `proposal` or stay. Returns the probability of moving.
@@ -97,34 +103,56 @@ cdef class Walker:
             self.log_density = value
         return exp(min(log_ratio, 0))
 
-    def walk(
-        self, const double[:, ::1] steps, const double[::1] log_uniforms, double[:, ::1] out,
-        double target=0, intp age=0,
-    ):
-        """Propose `scale` times each step. Rows of `out` are the position, log-density, acceptance.
+    def aim(self, centre, whitener):
+        """Set the Student t that leaps are drawn from."""
+        require(centre.shape + whitener.shape == (self.density.size,) * 3, "aim")
+        self.centre, self.whitener = centre, whitener
 
-        With a `target` acceptance, `scale` moves toward it, by less as `age` grows.
+    def walk(
+        self, const double[:, ::1] moves, const double[::1] log_uniforms, const uint8_t[::1] leaps,
+        double[:, ::1] out, double target=0, intp age=0,
+    ):
+        """Propose to step by `scale` times each move or, where `leaps` says, to leap to it.
+
+        Rows of `out` are the position, its log-density and the acceptance probability. With a
+        `target` for that, `scale` moves toward it, by less as `age` grows.
         """
-        require(len(steps) == len(log_uniforms) == len(out), "steps")
-        require(steps.shape[1] == self.density.size == out.shape[1] - 2, "columns")
+        require(len(moves) == len(log_uniforms) == len(leaps) == len(out), "moves")
+        require(moves.shape[1] == self.density.size == out.shape[1] - 2, "columns")
         if self.density.pointer:
             with nogil:
-                self.take_steps(steps, log_uniforms, out, target, age)
+                self.make_moves(moves, log_uniforms, leaps, out, target, age)
         else:
-            self.take_steps(steps, log_uniforms, out, target, age)
+            self.make_moves(moves, log_uniforms, leaps, out, target, age)
 
-    cdef int take_steps(
-        self, const double[:, ::1] steps, const double[::1] log_uniforms, double[:, ::1] out,
-        double target, intp age,
+    cdef int make_moves(
+        self, const double[:, ::1] moves, const double[::1] log_uniforms, const uint8_t[::1] leaps,
+        double[:, ::1] out, double target, intp age,
     ) except -1 nogil:
         cdef intp i, d, D = self.density.size
-        for i in range(steps.shape[0]):
+        cdef double correction
+        for i in range(moves.shape[0]):
+            if leaps[i]:
+                copy(self.proposal, &moves[i, 0], D)
+                correction = self.log_aim(&self.position[0]) - self.log_aim(self.proposal)
+                self.record(self.consider(correction, log_uniforms[i]), &out[i, 0])
+                continue
             for d in range(D):
-                self.proposal[d] = self.position[d] + self.scale * steps[i, d]
+                self.proposal[d] = self.position[d] + self.scale * moves[i, d]
             self.record(self.consider(0, log_uniforms[i]), &out[i, 0])
             if target:
                 self.scale *= exp(2 * (out[i, D + 1] - target) * pow(1 + (age + i) / 10.0, -0.7))
         return 0
+
+    cdef double log_aim(self, const double* point) noexcept nogil:
+        cdef intp r, c, D = self.density.size
+        cdef double whitened, distance = 0
+        for r in range(D):
+            whitened = 0
+            for c in range(r + 1):
+                whitened += self.whitener[r, c] * (point[c] - self.centre[c])
+            distance += whitened * whitened
+        return -0.5 * (degrees + D) * log1p(distance / degrees)
 
     def follow(self, propose, rng, const double[::1] log_uniforms, double[:, ::1] out):
         """Take proposals, and the logarithms of their Hastings ratios, from `propose(x, rng)`."""

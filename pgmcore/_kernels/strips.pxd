@@ -1,4 +1,4 @@
-from libc.stdint cimport int32_t, int64_t
+from libc.stdint cimport int32_t, uint8_t, uint32_t
 
 from pgmcore._kernels.arena cimport Arena
 from pgmcore._kernels.common cimport intp
@@ -25,7 +25,8 @@ cdef class Strips:
     cdef const double[::1] tables
     cdef const int32_t[::1] order
     cdef Strip* strips
-    cdef int64_t* inbox
+    cdef uint32_t* inbox
+    cdef uint8_t* steps
     cdef int domain
     cdef intp skip, n_messages, most_rows
     cdef double log_scale

@@ -27,8 +27,8 @@ cdef inline bint is_potts(const double* table, intp size) noexcept:
 cdef class Strips:
     """`order` lists the factors, and a strip never crosses one of the `bounds` in it.
 
-    inbox[link] locates the message along each of the graph's links: its first place times 256,
-    plus the step between its states.
+    The message along each of the graph's links begins at inbox[link], and its states are
+    steps[link] apart.
     """
 
     def __cinit__(
@@ -46,7 +46,8 @@ cdef class Strips:
             require(bounds[b] <= bounds[b + 1], "bounds")
             self.n_strips += (bounds[b + 1] - bounds[b] + LONGEST - 1) // LONGEST
         self.strips = <Strip*> self.arena.take(self.n_strips, sizeof(Strip))
-        self.inbox = <int64_t*> self.arena.take(len(graph.links), sizeof(int64_t))
+        self.inbox = <uint32_t*> self.arena.take(len(graph.links), sizeof(uint32_t))
+        self.steps = <uint8_t*> self.arena.take(len(graph.links), sizeof(uint8_t))
         for b in range(len(bounds) - 1):
             for first in range(bounds[b], bounds[b + 1], 128):
                 self.strips[s].first, self.strips[s].n = first, min(LONGEST, bounds[b + 1] - first)
@@ -96,8 +97,10 @@ cdef class Strips:
                     else:
                         low = (low + high) // 2
                 require(low == graph.link_offsets[v] or graph.links[low - 1] != f, "scopes")
-                self.inbox[low] = (self.n_messages + i) * 256 + strip.n
+                self.inbox[low], self.steps[low] = self.n_messages + i, strip.n
             self.n_messages += (strip.sizes[slot] - self.skip) * strip.n
+        if self.n_messages > 4e9:
+            raise MemoryError("Belief propagation on this graph needs over 4e9 message entries.")
         self.most_rows = max(self.most_rows, strip.rows)
         return 0
 
@@ -110,7 +113,7 @@ cdef class Strips:
         for i in range(strip.n):
             strip.shared &= self.graph.table_starts[factors[i]] == self.graph.table_starts[factors[0]]
         cdef intp copies = 1 if strip.shared else strip.n
-        strip.potts = strip.arity == 2 and strip.sizes[0] == strip.sizes[1] > 2
+        strip.potts = strip.arity == 2 and strip.sizes[0] == strip.sizes[1] > 1
         for i in range(copies):
             table = &self.tables[self.graph.table_starts[factors[i]]]
             strip.potts = strip.potts and is_potts(table, strip.sizes[0])
@@ -125,7 +128,7 @@ cdef class Strips:
                 strip.table[e * copies + i] = table[e] - top
         for e in range(strip.entries * copies if self.domain == RATIOS else 0):
             strip.table[e] = exp(strip.table[e])
-        self.work += (strip.n + 20) * (0.3 * strip.rows + 0.05 * strip.arity * strip.entries) * (
+        self.work += (strip.n + 20) * (0.5 * strip.rows + 0.06 * strip.arity * strip.entries) * (
             8 if self.domain == LOGS else 1
         )
         return 0

@@ -11,6 +11,7 @@ import numpy as np
 from pgmcore._arrays import offsets_of
 from pgmcore._categories import show
 from pgmcore._checks import is_whole
+from pgmcore._kernels.discrete import first_best
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,5 +74,4 @@ class Variables:
 
     def best(self, values: np.ndarray) -> np.ndarray:
         """Each variable's first state of the highest value."""
-        places = np.where(values == self.maxima(values).repeat(self.sizes), np.arange(len(values)), len(values))
-        return (np.minimum.reduceat(places, self.offsets[:-1]) - self.offsets[:-1]).astype(np.int32)
+        return first_best(values, self.offsets)

@@ -87,7 +87,7 @@ class BeliefPropagation(Engine):
         messages, damping = Messages(layout, evidence.unary), self.damping
         strips = split(layout.n_strips, layout.work / max(layout.n_strips, 1))
         n_variables = len(self._graph.variables)
-        variables = split(n_variables, layout.work / n_variables / 2)
+        variables = split(n_variables, layout.work / n_variables)
         with Workers(self.n_jobs) as workers, Progress(self.verbose, self.max_iter, "BP") as progress:
             for n_iter in range(1, self.max_iter + 1):  # noqa: B007
                 if self.schedule == "parallel":

@@ -122,12 +122,13 @@ class Gibbs(Engine):
     ) -> list[Result]:
         graph, rng = self._graph, check_random_state(self.random_state)
         schedule = Schedule(graph.structure, graph.tables)
-        # The states of a variable take turns, in a random order, to be a chain's first choice.
-        ranks, turn = rng.random(len(graph.unary)), 1 / graph.variables.sizes.repeat(graph.variables.sizes)
-        ranks = (ranks[graph.variables.offsets[:-1]].repeat(graph.variables.sizes) + turn.cumsum()) % 1
-        chains = []
+        # A variable's states take turns, from a random one, to be a chain's first choice.
+        sizes, chains = graph.variables.sizes, []
+        turns = rng.integers(2**30, size=len(sizes), dtype=np.int32)
         for number in range(n_chains):
-            start = self._find_possible(evidence, (ranks + number * turn) % 1, rng)
+            preferences = rng.random(len(graph.unary))
+            preferences[graph.variables.offsets[:-1] + (turns + number) % sizes] = 1
+            start = self._find_possible(evidence, preferences, rng)
             seed = rng.integers(2**64, size=(4, 16), dtype=np.uint64)
             chains.append(Chain(schedule, evidence.unary, start, seed))
         total = self.burn_in + n_sweeps

@@ -7,9 +7,10 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy.linalg import solve_triangular
 
 from pgmcore._checks import check_finite, locate
-from pgmcore._kernels.metropolis import Density, Walker
+from pgmcore._kernels.metropolis import DEGREES, Density, Walker
 from pgmcore.mcmc._kernel import ChainState, Kernel
 
 Proposal = Callable[[np.ndarray, np.random.Generator], tuple[ArrayLike, float]]
@@ -19,6 +20,9 @@ BATCH = 1024  # steps drawn at a time, after warm-up
 @dataclass(frozen=True)
 class Metropolis(Kernel):
     """Metropolis-Hastings. By default, Gaussian steps whose size and shape warm-up tunes.
+
+    Warm-up also tries leaps: independent draws from a Student t fitted to the chain. Where they
+    are often accepted, as in any roughly Gaussian posterior, half of the moves are leaps.
 
     Parameters
     ----------
@@ -70,44 +74,64 @@ def probe(density: Density, position: np.ndarray) -> np.ndarray:
 
 
 class RandomWalk:
+    """`root` shapes the steps. `leap_share` of the moves are leaps, from `centre` by `spread`."""
+
     def __init__(self, walker: Walker, root: np.ndarray, n_tuned: int, rng: np.random.Generator) -> None:
         self.walker, self.root, self.rng = walker, root, rng
         self.history, self.age = np.empty((n_tuned, len(root) + 2)), 0
-        self.steps, self.log_uniforms = np.empty((0, len(root))), np.empty(0)
+        self.leapt = np.zeros(n_tuned, dtype=bool)
+        self.centre, self.spread, self.leap_share = np.zeros(len(root)), 0.0, 0.0
         self.target = 0.234 + 0.206 / len(root)  # from 0.44 in one dimension
+        self.draw_batch()
 
     def advance(self, out: np.ndarray, warming: bool) -> None:
         while len(out):
-            if not len(self.steps):
+            if not len(self.batch[0]):
                 self.draw_batch()
-            n, tuning = min(len(out), len(self.steps)), self.age < len(self.history)
+            n, tuning = min(len(out), len(self.batch[0])), self.age < len(self.history)
+            moves, log_uniforms, leaps = (part[:n] for part in self.batch)
             target = self.target if tuning else 0.0
-            self.walker.walk(self.steps[:n], self.log_uniforms[:n], out[:n], target, self.age)
+            self.walker.walk(moves, log_uniforms, leaps.view(np.uint8), out[:n], target, self.age)
             if tuning:
                 self.history[self.age : self.age + n] = out[:n]
+                self.leapt[self.age : self.age + n] = leaps
                 self.age += n
-            out, self.steps, self.log_uniforms = out[n:], self.steps[n:], self.log_uniforms[n:]
+            out, self.batch = out[n:], [part[n:] for part in self.batch]
 
     def draw_batch(self) -> None:
-        left, size = len(self.history) - self.age, BATCH
-        if left:
-            size = min(left, max(20 + 5 * len(self.root), self.age // 10))
-            if self.age and left > len(self.history) // 10:  # the last tenth tunes only the scale
+        n_tuned, D, size = len(self.history), len(self.root), BATCH
+        if self.age < n_tuned:
+            size = min(n_tuned - self.age, max(20 + 5 * D, self.age // 10))
+            if 0 < self.age < 0.9 * n_tuned:  # the last tenth tunes the scale and judges the leaps
                 self.reshape()
-        self.steps = np.einsum("ij,kj->ik", self.rng.standard_normal((size, len(self.root))), self.root)
-        self.log_uniforms = -self.rng.standard_exponential(size)
+            self.leap_share = 0.3 if self.spread and self.age > n_tuned / 2 else 0.0
+        elif self.leap_share:
+            late = slice(int(0.8 * n_tuned), None)
+            accepted = self.history[late, -1][self.leapt[late]]
+            self.leap_share = 0.5 if accepted.sum() > 0.2 / D**0.5 * len(accepted) else 0.0
+        moves = self.rng.standard_normal((size, D)) @ self.root.T
+        leaps = self.rng.random(size) < self.leap_share
+        stretches = self.spread * np.sqrt(DEGREES / self.rng.chisquare(DEGREES, (leaps.sum(), 1)))
+        moves[leaps] = self.centre + stretches * moves[leaps]
+        self.batch = [moves, -self.rng.standard_exponential(size), leaps]
 
     def reshape(self) -> None:
-        """Move the steps' shape toward that of the later two thirds of the draws so far."""
+        """Move the shape toward that of the later two thirds of the draws so far."""
         recent, D = self.history[self.age // 3 : self.age], len(self.root)
+        centre = recent[:, :D].mean(axis=0)
         # In the current steps' own coordinates, where the target is already about round.
-        deviations = np.linalg.solve(self.root, (recent[:, :D] - recent[:, :D].mean(axis=0)).T)
-        covariance = np.einsum("in,jn->ij", deviations, deviations) / len(recent)
-        size, moves = np.trace(covariance) / D, recent[:, -1].sum()
-        if 0 < size < np.inf and moves > 2:
-            trust = moves / (moves + 5 * D * D)
-            shape = trust * covariance / size + (1 - trust) * np.eye(D)
-            self.root = self.root @ np.linalg.cholesky(shape)
+        deviations = (recent[:, :D] - centre) @ invert(self.root).T
+        covariance = deviations.T @ deviations / len(recent)
+        size, n_moves = np.trace(covariance) / D, recent[:, -1].sum()
+        if 0 < size < np.inf and n_moves > 2:
+            trust = n_moves / (n_moves + 5 * D * D)
+            self.root = self.root @ np.linalg.cholesky(trust * covariance / size + (1 - trust) * np.eye(D))
+            self.centre, self.spread = centre, size**0.5
+            self.walker.aim(centre, invert(self.spread * self.root))
+
+
+def invert(root: np.ndarray) -> np.ndarray:
+    return solve_triangular(root, np.eye(len(root)), lower=True, check_finite=False)
 
 
 @dataclass
