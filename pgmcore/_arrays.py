@@ -9,13 +9,15 @@ GOLDEN = (5**0.5 - 1) / 2
 
 def log(probabilities: np.ndarray) -> np.ndarray:
     """The logarithm, for which zero is ordinary input."""
+    if probabilities.size < 1000 and np.count_nonzero(probabilities) == probabilities.size:
+        return np.log(probabilities)  # errstate costs more than a small array does
     with np.errstate(divide="ignore"):
         return np.log(probabilities)
 
 
 def ratio(counts: np.ndarray, totals: np.ndarray, otherwise: np.ndarray) -> np.ndarray:
     """`counts / totals`, and `otherwise` where there is nothing to divide by."""
-    if totals.all():
+    if np.count_nonzero(totals) == totals.size:
         return counts / totals
     return np.where(totals > 0, counts / np.where(totals > 0, totals, 1.0), otherwise)
 

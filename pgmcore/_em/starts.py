@@ -2,7 +2,7 @@
 
 No one clustering suits all data: k-means cuts across long thin clusters, and a regime may show
 only in a moving average. So the default start is the winner of a tournament. Clusterings from
-several views of a sample each get a few EM iterations, and the better half gets more.
+several views of a sample each get a few EM iterations, and the best third get more.
 """
 
 from __future__ import annotations
@@ -25,7 +25,8 @@ def find_starts(problem: Problem, method: str, rng: np.random.Generator) -> list
     family = problem.family
     K, n_rows = family.n_components_, len(problem.data)
     per_component = family._n_statistics() / K
-    sample = problem.sample(int(max(np.clip(n_rows / 8, 2048, 32768), K * min(10 * per_component + 20, 3000))))
+    rows_each = min(20 + 10 * per_component / family.n_features_in_, 3000)
+    sample = problem.sample(int(max(min(n_rows / 8, 32768), 2048, K * rows_each)))
     if family._is_placed or K == 1:
         labels = np.zeros(len(sample.data), dtype=np.intp)
         if K > 1:
@@ -35,7 +36,7 @@ def find_starts(problem: Problem, method: str, rng: np.random.Generator) -> list
     points = family._coordinates(sample.data, weights, rng)
     if method != "auto":
         return [sample.start(sample.arrange(cluster(KMeans(points, weights, K), method, rng)))]
-    entrants = int(np.clip(2000 / per_component * n_rows / len(points), 1, 8))
+    entrants = int(max(1, min(2000 / per_component * n_rows / len(points), 2 * K, 8)))
     partitions = distinct(islice(candidates(sample, points, weights, rng), entrants))
     return tournament(sample, [sample.start(sample.arrange(labels)) for labels in partitions])
 
@@ -46,7 +47,7 @@ def tournament(problem: Problem, runs: list[Run]) -> list[Run]:
         for run in runs:
             problem.iterate(run, n_iter, 1e-5)
         ranked = sorted(((problem.rank(run), run) for run in runs), key=lambda pair: pair[0])
-        kept = max(1, len(runs) // 3 + (len(runs) > 3))
+        kept = max(1, (len(runs) + 1) // 3)
         runs = [run for _, run in ranked[:kept]]
         reserves[:0] = [run for (collapsed, _), run in ranked[kept:] if not collapsed]
         n_iter *= 2

@@ -195,14 +195,19 @@ cdef class Messages:
         cdef const intp* link_offsets = &self.graph.link_offsets[0]
         cdef const uint32_t* inbox = self.layout.inbox
         cdef const uint8_t* steps = self.layout.steps
-        cdef intp v, s, link, first, skip = domain == RATIOS
+        cdef const double* messages = self.messages
+        cdef intp v, s, r, link, first, skip = domain == RATIOS
         cdef double belief
         for v in range(start, stop):
             first = v if binary else self.graph.offsets[v] - skip * v
             for s in range(1 if binary else self.graph.sizes[v] - skip):
-                belief = self.priors[first + s]
-                for link in range(link_offsets[v], link_offsets[v + 1]):
-                    belief = times(domain, belief, self.messages[inbox[link] + s * steps[link]])
+                belief, link = self.priors[first + s], link_offsets[v]
+                while link + 4 <= link_offsets[v + 1]:
+                    for r in range(4):
+                        belief = times(domain, belief, messages[inbox[link + r] + s * steps[link + r]])
+                    link += 4
+                for r in range(link, link_offsets[v + 1]):
+                    belief = times(domain, belief, messages[inbox[r] + s * steps[r]])
                 self.beliefs[first + s] = belief
 
     def log_beliefs(self):

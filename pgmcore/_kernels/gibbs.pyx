@@ -16,6 +16,7 @@ from pgmcore._kernels.arena cimport Arena
 from pgmcore._kernels.common cimport copy, fill, intp, require, round_up
 from pgmcore._kernels.gathers cimport gather
 from pgmcore._kernels.graph cimport Graph, add_conditional
+from pgmcore._kernels.products cimport mixed_dot
 from pgmcore._kernels.uniforms cimport Streams, fill_uniform, seed_streams
 from pgmcore._kernels.vecmath cimport exp, exponentiate
 
@@ -24,6 +25,7 @@ import numpy as np
 cdef enum:
     BATCH = 256
     STRIDE = 264
+    FEW = 8  # a smaller batch has its links in the lanes, rather than its variables
 
 
 def uniforms(seed, intp n):
@@ -44,7 +46,8 @@ cdef class Schedule:
     cdef const intp[::1] order
     cdef const intp[::1] bounds
     cdef bint binary
-    cdef int32_t* neighbours  # for each batch, [link, variable]
+    cdef int32_t* neighbours  # for each batch, [link, variable]; or for a few, the reverse
+    cdef intp most_links
     cdef double* couplings
     cdef double* biases
     cdef readonly double work
@@ -70,12 +73,17 @@ cdef class Schedule:
 
     cdef int find_couplings(self) except -1:
         cdef Graph graph = self.graph
-        cdef intp b, i, v, f, j, n, own, degree = 0, at = 0
+        cdef intp b, i, v, f, j, n, own, degree, place, size = 0
         cdef intp* places = self.arena.indices(graph.n_variables)
+        cdef intp* starts = self.arena.indices(len(self.bounds))
         cdef const double* table
-        self.neighbours = <int32_t*> self.arena.take(len(graph.links), sizeof(int32_t))
-        self.couplings = self.arena.zeros(len(graph.links) + 16)
-        self.biases = self.arena.zeros(graph.n_variables)
+        for b in range(self.bounds.shape[0] - 1):
+            v, n = self.order[self.bounds[b]], self.bounds[b + 1] - self.bounds[b]
+            degree = graph.link_offsets[v + 1] - graph.link_offsets[v]
+            starts[b], size = size, size + round_up(degree * (n if n < FEW else round_up(n, 16)), 16)
+            self.most_links = max(self.most_links, size - starts[b])
+        self.neighbours = <int32_t*> self.arena.zeros(size // 2)
+        self.couplings, self.biases = self.arena.zeros(size), self.arena.zeros(graph.n_variables)
         for i in range(graph.n_variables):
             places[self.order[i]] = i
         for b in range(self.bounds.shape[0] - 1):
@@ -86,10 +94,10 @@ cdef class Schedule:
                 for j in range(degree):
                     f = graph.links[graph.link_offsets[v] + j]
                     table, own = &self.tables[graph.table_starts[f]], graph.scopes[2 * f + 1] == v
-                    self.neighbours[at + j * n + i] = places[graph.scopes[2 * f + 1 - own]]
-                    self.couplings[at + j * n + i] = table[3] - table[2] - table[1] + table[0]
+                    place = starts[b] + (i * degree + j if n < FEW else j * round_up(n, 16) + i)
+                    self.neighbours[place] = places[graph.scopes[2 * f + 1 - own]]
+                    self.couplings[place] = table[3] - table[2] - table[1] + table[0]
                     self.biases[self.bounds[b] + i] += table[2 - own] - table[0]
-            at += degree * n
         return 0
 
 
@@ -103,6 +111,7 @@ cdef class Chain:
     cdef const double[::1] unary
     cdef int32_t[::1] states
     cdef float* spins
+    cdef float* seen
     cdef double* biases
     cdef double* logits
 
@@ -117,6 +126,7 @@ cdef class Chain:
         self.logits = self.arena.zeros(graph.widest * STRIDE)
         if schedule.binary:
             self.spins = <float*> self.arena.take(graph.n_variables, sizeof(float))
+            self.seen = <float*> self.arena.take(schedule.most_links + BATCH, sizeof(float))
             self.biases = self.arena.zeros(graph.n_variables + 16)
             for i in range(graph.n_variables):
                 v = schedule.order[i]
@@ -168,23 +178,30 @@ cdef class Chain:
     ) noexcept nogil:
         cdef double odds[BATCH]
         cdef double values[BATCH]
-        cdef float spins[BATCH]
-        cdef intp i, _link, v = self.schedule.order[first], padded = round_up(n, 16)
-        cdef const double* couplings = self.schedule.couplings
-        for i in range(16):
-            spins[padded - 16 + i] = 0
-        copy(odds, self.biases + first, padded)
-        for _link in range(self.graph.link_offsets[v], self.graph.link_offsets[v + 1]):
-            gather(self.spins, self.schedule.neighbours + at, n, &spins[0])
-            for i in range(padded):
-                odds[i] += couplings[at + i] * spins[i]
-            at += n
+        cdef double tile[16]
+        cdef intp i, link, lane, v = self.schedule.order[first], padded = round_up(n, 16)
+        cdef intp degree = self.graph.link_offsets[v + 1] - self.graph.link_offsets[v]
+        cdef const double* couplings = self.schedule.couplings + at
+        cdef float* seen = self.seen
+        cdef intp width = padded if n >= FEW else n
+        gather(self.spins, self.schedule.neighbours + at, degree * width, seen)
+        if n < FEW:
+            fill(odds, 16, 0)
+            for i in range(n):
+                odds[i] = self.biases[first + i] + mixed_dot(couplings + i * degree, seen + i * degree, degree)
+        for i in range(0, padded if n >= FEW else 0, 16):
+            copy(tile, self.biases + first + i, 16)
+            for link in range(degree):
+                for lane in range(16):
+                    tile[lane] += couplings[link * padded + i + lane] * seen[link * padded + i + lane]
+            copy(odds + i, tile, 16)
+        at += round_up(degree * width, 16)
         fill_uniform(&self.streams, values, n)
         for i in range(padded):
             odds[i] = exp(-coldness * odds[i])  # now of state 0
         for i in range(padded):
-            spins[i] = <float> (1.0 if values[i] * (1 + odds[i]) < 1 else 0.0)
-        memcpy(self.spins + first, spins, n * sizeof(float))
+            seen[i] = <float> (1.0 if values[i] * (1 + odds[i]) < 1 else 0.0)
+        memcpy(self.spins + first, seen, n * sizeof(float))
         for i in range(n if sums else 0):
             values[i], odds[i] = 1 / (1 + 1 / odds[i]), 1 / (1 + odds[i])
         for i in range(n if sums else 0):

@@ -4,6 +4,8 @@ cdef double total(const double* values, intp n) noexcept nogil
 
 cdef double dot(const double* a, const double* b, intp n) noexcept nogil
 
+cdef double mixed_dot(const double* a, const float* b, intp n) noexcept nogil
+
 cdef void multiply(
     const double* a, intp row_step, intp column_step, intp rows, intp depth,
     const double* b, intp b_stride, intp n, double* out, intp out_stride, bint adding,

@@ -29,6 +29,14 @@ cdef double dot(const double* a, const double* b, intp n) noexcept nogil:
     return result
 
 
+cdef double mixed_dot(const double* a, const float* b, intp n) noexcept nogil:
+    cdef double result = 0
+    cdef intp i
+    for i in range(n):
+        result += a[i] * b[i]
+    return result
+
+
 cdef inline void store(double* out, const double* tile, bint adding) noexcept nogil:
     cdef intp lane
     if adding:

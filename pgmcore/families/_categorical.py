@@ -162,7 +162,7 @@ class Categorical(CompiledFamily):
         return widened.ravel()
 
     def _log_prior(self) -> float:
-        return self.alpha * float(self._logs.clip(-745).sum()) if self.alpha and not self._fixed else 0.0
+        return self.alpha * float(np.add.reduce(np.maximum(self._logs, -745), None)) if self.alpha and not self._fixed else 0.0
 
     def _coordinates(self, data: Table, weights: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         corners = 2**0.5 * projection(len(self._probabilities), rng)

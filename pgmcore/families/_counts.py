@@ -57,7 +57,7 @@ class CountFamily(CompiledFamily):
         return statistics.reshape(2, self.n_features_in_, -1).swapaxes(1, 2)
 
     def _weighted_sum(self, logs: np.ndarray) -> float:
-        return 0.0 if self._fixed else float((self._alpha * logs.clip(-745)).sum())
+        return 0.0 if self._fixed else float(np.add.reduce(self._alpha * np.maximum(logs, -745), None))
 
 
 class Bernoulli(CountFamily):
@@ -222,7 +222,7 @@ class Poisson(CountFamily):
         return False
 
     def _log_prior(self) -> float:
-        return self._weighted_sum(log(self._rates) - self._rates)
+        return self._weighted_sum(self._slopes[: self.n_features_in_].T - self._rates)
 
     def _coordinates(self, data: Table, weights: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         return standardize(np.sqrt(data.floats()), weights)

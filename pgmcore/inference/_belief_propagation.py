@@ -59,6 +59,7 @@ class BeliefPropagation(Engine):
         self.tol = check_real("tol", tol)
         self.n_jobs, self.verbose = n_jobs, verbose
         self._outward, self._levels, self._is_forest = self._graph.structure.breadth_first()
+        self._sum_layout = self._lay_out(maximize=False)
 
     def __getstate__(self) -> dict[str, Any]:
         return {k: v for k, v in vars(self).items() if not isinstance(v, Strips)}
@@ -87,7 +88,7 @@ class BeliefPropagation(Engine):
         messages, damping = Messages(layout, evidence.unary), self.damping
         strips = split(layout.n_strips, layout.work / max(layout.n_strips, 1))
         n_variables = len(self._graph.variables)
-        variables = split(n_variables, layout.work / n_variables)
+        variables = split(n_variables, layout.work / n_variables / 3)
         with Workers(self.n_jobs) as workers, Progress(self.verbose, self.max_iter, "BP") as progress:
             for n_iter in range(1, self.max_iter + 1):  # noqa: B007
                 if self.schedule == "parallel":
