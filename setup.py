@@ -65,7 +65,16 @@ def accepted(flags: str) -> bool:
     compiler = os.environ.get("CC") or sysconfig.get_config_var("CC")
     if not compiler:
         return False
-    command = [*shlex.split(f"{compiler} {flags}"), "-Werror", "-x", "c", "-c", "-", "-o", os.devnull]
+    command = [
+        *shlex.split(f"{compiler} {flags}"),
+        "-Werror",
+        "-x",
+        "c",
+        "-c",
+        "-",
+        "-o",
+        os.devnull,
+    ]
     return subprocess.run(command, input=b"int probe;", capture_output=True).returncode == 0
 
 

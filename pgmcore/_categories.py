@@ -33,12 +33,11 @@ def check_categories(categories: Any, n_columns: int, name: str = "categories") 
 def find_categories(
     table: Table, weights: np.ndarray | None, least: np.ndarray | None = None
 ) -> list[np.ndarray]:
-    """Each column's labels, or else the whole numbers in it.
+    """Each column's labels, or else the numbers in it.
 
     With `least`, numbers are codes: the categories run from zero, and are at least that many.
     """
     if weights is not None and not weights.all():
-        _check_numbers(table, least is not None)
         table = table.take(np.flatnonzero(weights))
     _check_numbers(table, least is not None)
     found = []
@@ -49,8 +48,10 @@ def find_categories(
             categories = np.arange(int(max(highest + 1, least[c])))
         else:
             values = table.values[:, c]
-            values = (values[values == values] if table.has_missing else values).astype(np.int64)
-            short = highest < SHORT_RANGE and not table.scan() & NEGATIVE
+            values = values[values == values] if table.has_missing else values
+            whole = not (table.scan() & FRACTIONAL and (values % 1).any())
+            values = values.astype(np.int64 if whole else np.float64)
+            short = whole and highest < SHORT_RANGE and not table.scan() & NEGATIVE
             categories = np.flatnonzero(np.bincount(values)) if short else np.unique(values)
         if not len(categories):
             raise ValueError(f"Column {table.names[c]!r} has no values to learn categories from.")
@@ -59,20 +60,24 @@ def find_categories(
 
 
 def _check_numbers(table: Table, as_codes: bool) -> None:
-    table.require_whole("A categorical column")
     if as_codes:
         table.require_counts("a column of category codes")
     limit = MOST_CODES if as_codes else 2**53
     if table.largest() >= limit or (table.scan() & NEGATIVE and np.nanmin(table.values) <= -limit):
         place = table.place_of(lambda x: abs(x) >= limit)
-        raise ValueError(f"Categories must be smaller than {limit:,}, but {place}. Give it as text.")
+        raise ValueError(
+            f"Categories must be smaller than {limit:,}, but {place}. Give it as text."
+        )
 
 
 def merge_categories(old: np.ndarray, new: np.ndarray) -> tuple[np.ndarray, list[int]]:
     """The categories of two batches, sorted if both are, and where the old ones now stand."""
     first, second = old.tolist(), new.tolist()
     merged = list(dict.fromkeys(first + second))
-    if len({type(label) for label in merged}) == 1 and [first, second] == [sorted(first), sorted(second)]:
+    if len({type(label) for label in merged}) == 1 and [first, second] == [
+        sorted(first),
+        sorted(second),
+    ]:
         merged.sort()
     position = {label: code for code, label in enumerate(merged)}
     return label_array(merged), [position[label] for label in first]
@@ -89,7 +94,10 @@ def encode(
     sizes = [len(column) for column in categories]
     if whole and not table.labels and (table.highest() < sizes).all():
         joined = np.concatenate(categories) if len(sizes) > 1 else categories[0]
-        if joined.dtype.kind in "iu" and (joined == ranges(np.zeros(len(sizes), int), np.array(sizes))).all():
+        if (
+            joined.dtype.kind in "iu"
+            and (joined == ranges(np.zeros(len(sizes), int), np.array(sizes))).all()
+        ):
             return table
     codes = np.empty(table.values.shape, code_type(max(sizes) + 1), order="F")
     for c, column in enumerate(categories):
@@ -100,7 +108,9 @@ def encode(
         elif labels is None:
             labels, values = np.unique(values, return_inverse=True)
         position = {label: code for code, label in enumerate(column.tolist())}
-        lookup = np.array([*(position.get(label, -2) for label in labels.tolist()), -1], codes.dtype)
+        lookup = np.array(
+            [*(position.get(label, -2) for label in labels.tolist()), -1], codes.dtype
+        )
         seen = np.where(present, values, -1).astype(np.intp)
         codes[:, c] = lookup[seen]
         unknown = codes[:, c] == -2 if weights is None else (codes[:, c] == -2) & (weights > 0)

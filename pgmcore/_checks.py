@@ -57,7 +57,9 @@ def check_shape(name: str, value: ArrayLike, shape: Shape | None) -> np.ndarray:
     except (TypeError, ValueError) as error:
         raise ValueError(f"{name} must be a rectangular array of numbers: {error}") from None
     if shape is not None and array.shape != shape:
-        fits = (size == wanted or (wanted is None and size) for size, wanted in zip(array.shape, shape))
+        fits = (
+            size == wanted or (wanted is None and size) for size, wanted in zip(array.shape, shape)
+        )
         if array.ndim != len(shape) or not all(fits):
             expected = str(shape).replace("None", "any")
             raise ValueError(f"{name} must have shape {expected}; got {array.shape}.")

@@ -26,8 +26,19 @@ class Estimator(BaseEstimator):
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = True
-        tags.input_tags.sparse = True
+        tags.input_tags.sparse = self._takes_sparse()
         return tags
+
+    def _takes_sparse(self) -> bool:
+        return False
+
+    def _read_any(self, X: Any, workers: Workers) -> Table:
+        table = read_table(X, workers)
+        if table.is_sparse and not self._takes_sparse():
+            raise TypeError(
+                f"Sparse data was passed, but this {type(self).__name__} needs dense. Use X.toarray()."
+            )
+        return table
 
     def __sklearn_is_fitted__(self) -> bool:
         return "n_features_in_" in self.__dict__
@@ -55,7 +66,7 @@ class Estimator(BaseEstimator):
 
     def _read_first(self, X: Any, workers: Workers) -> Table:
         """The rows of a new fit."""
-        table = read_table(X, workers)
+        table = self._read_any(X, workers)
         if table.backend and len({isinstance(name, str) for name in table.names}) > 1:
             raise ValueError("X has some column names that are text and some that are not.")
         return table
@@ -63,14 +74,16 @@ class Estimator(BaseEstimator):
     def _read(self, X: Any, workers: Workers) -> Table:
         """New rows, which must have the columns of the fit."""
         self._require_fitted()
-        table = read_table(X, workers)
+        table = self._read_any(X, workers)
         if "feature_names_in_" not in self.__dict__:
             if table.backend is None and len(table.names) == self.n_features_in_:
                 return table
         elif table.names == self.feature_names_in_.tolist():
             return table
         # scikit-learn words the error or the warning.
-        validate_data(self, X if table.backend else table.values, reset=False, skip_check_array=True)
+        validate_data(
+            self, X if table.backend else table.values, reset=False, skip_check_array=True
+        )
         return table
 
     def _like_input(self, values: np.ndarray) -> Any:

@@ -62,7 +62,9 @@ def _read_series(series: nw.Series) -> Column:
         plain = (dtype.is_float() or dtype.is_integer()) and not series.null_count()
         return (series if plain else series.cast(nw.Float64)).to_numpy(), None
     if dtype.is_temporal() or dtype.is_nested():
-        raise ValueError(f"Column {series.name!r} has type {dtype}; give numbers, text or categories.")
+        raise ValueError(
+            f"Column {series.name!r} has type {dtype}; give numbers, text or categories."
+        )
     if pandas and dtype in (nw.Categorical, nw.Enum):
         return _coded(native.cat.codes.to_numpy(), native.cat.categories.tolist())
     if pandas:

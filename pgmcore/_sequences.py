@@ -51,7 +51,9 @@ class Sequences:
         restored[self.order] = values
         return restored
 
-    def weights(self, sample_weight: ArrayLike | None) -> tuple[np.ndarray | None, np.ndarray | None]:
+    def weights(
+        self, sample_weight: ArrayLike | None
+    ) -> tuple[np.ndarray | None, np.ndarray | None]:
         """A weight for each sequence and, if a lone sequence's rows differ, a power for each row.
 
         Cross-validation can only slice weights that are given per row, so those serve as well.
@@ -111,10 +113,16 @@ def _concatenate(parts: list[Any]) -> Any:
     if any(isinstance(part, np.ma.MaskedArray) for part in parts):
         return np.ma.concatenate(parts)
     rows = np.concatenate(parts)
-    return np.concatenate([np.array(p, dtype=object) for p in parts]) if rows.dtype.kind in "US" else rows
+    return (
+        np.concatenate([np.array(p, dtype=object) for p in parts])
+        if rows.dtype.kind in "US"
+        else rows
+    )
 
 
-def find_sequences(n_rows: int, lengths: ArrayLike | None, sequence_ids: ArrayLike | None) -> Sequences:
+def find_sequences(
+    n_rows: int, lengths: ArrayLike | None, sequence_ids: ArrayLike | None
+) -> Sequences:
     if lengths is not None and sequence_ids is not None:
         raise ValueError("Give lengths or sequence_ids, not both.")
     if sequence_ids is not None:
@@ -133,7 +141,9 @@ def find_sequences(n_rows: int, lengths: ArrayLike | None, sequence_ids: ArrayLi
 def _from_ids(n_rows: int, sequence_ids: ArrayLike) -> Sequences:
     ids = np.asarray(sequence_ids)
     if ids.shape != (n_rows,):
-        raise ValueError(f"sequence_ids needs shape ({n_rows},), one for each row; got {ids.shape}.")
+        raise ValueError(
+            f"sequence_ids needs shape ({n_rows},), one for each row; got {ids.shape}."
+        )
     if ids.dtype.kind not in "iumM":
         column = read_table(ids[:, None])
         if column.has_missing:

@@ -103,7 +103,11 @@ class Table:
 
     def select(self, positions: Sequence[int]) -> Table:
         run = range(positions[0], positions[0] + len(positions))
-        values = self.values[:, run.start : run.stop] if list(run) == positions else self.values[:, positions]
+        values = (
+            self.values[:, run.start : run.stop]
+            if list(run) == positions
+            else self.values[:, positions]
+        )
         labels = {new: self.labels[old] for new, old in enumerate(positions) if old in self.labels}
         return Table(values, [self.names[position] for position in positions], labels)
 
@@ -140,13 +144,17 @@ class Table:
 
     def require_counts(self, who: str, *, whole: bool = True) -> None:
         if self.scan() & kernel.NEGATIVE:
-            raise ValueError(f"Negative values in data passed to {who}: {self.place_of(lambda x: x < 0)}.")
+            raise ValueError(
+                f"Negative values in data passed to {who}: {self.place_of(lambda x: x < 0)}."
+            )
         if whole:
             self.require_whole(who)
 
     def require_whole(self, who: str) -> None:
         if self.scan() & kernel.FRACTIONAL:
-            raise ValueError(f"{who} takes whole numbers, but {self.place_of(lambda x: x % 1 > 0)}.")
+            raise ValueError(
+                f"{who} takes whole numbers, but {self.place_of(lambda x: x % 1 > 0)}."
+            )
 
 
 def read_table(X: Any, workers: Workers = SERIAL) -> Table:

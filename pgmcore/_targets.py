@@ -20,7 +20,9 @@ def encode_target(y: Any, n_rows: int, classes: Any = None) -> tuple[np.ndarray,
     if not (type(y) is np.ndarray and y.ndim == 1 and y.dtype.kind in "iu"):
         y = column_or_1d(y, warn=True)
     if len(y) != n_rows:
-        raise ValueError(f"X has {n_rows} rows, but y has {len(y)}: inconsistent numbers of samples.")
+        raise ValueError(
+            f"X has {n_rows} rows, but y has {len(y)}: inconsistent numbers of samples."
+        )
     seen, codes = _distinct(y)
     if classes is None:
         return seen, codes
@@ -28,7 +30,9 @@ def encode_target(y: Any, n_rows: int, classes: Any = None) -> tuple[np.ndarray,
     position = {label: code for code, label in enumerate(classes.tolist())}
     for label in seen.tolist():
         if label not in position:
-            raise ValueError(f"y holds {label!r}, which is not one of the classes: {show(classes)}.")
+            raise ValueError(
+                f"y holds {label!r}, which is not one of the classes: {show(classes)}."
+            )
     lookup = np.array([position[label] for label in seen.tolist()], code_type(len(classes)))
     return classes, lookup[codes]
 

@@ -71,7 +71,9 @@ class Enumerated:
     def marginals(self, evidence):
         logs = self.given(evidence)
         joint = np.exp(logs - logsumexp(logs))
-        return [np.moveaxis(joint, v, 0).reshape(size, -1).sum(1) for v, size in enumerate(joint.shape)]
+        return [
+            np.moveaxis(joint, v, 0).reshape(size, -1).sum(1) for v, size in enumerate(joint.shape)
+        ]
 
 
 def random_graph(rng, *, tree=False, scale=1.0, zeros=0.0, largest=3):

@@ -3,11 +3,16 @@ import pickle
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
+from sklearn import clone
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
-from sklearn.utils.estimator_checks import check_dataframe_column_names_consistency, parametrize_with_checks
+from sklearn.utils.estimator_checks import (
+    check_dataframe_column_names_consistency,
+    parametrize_with_checks,
+)
 
+from pgmcore._table import Table
 from pgmcore.families import Gaussian
 from pgmcore.hmm import HMM, CategoricalHMM, GaussianHMM, PoissonHMM
 from pgmcore.mixture import GaussianMixture, Mixture
@@ -26,16 +31,28 @@ ESTIMATORS = [
 ]
 
 
+EQUIVALENCE = "check_sample_weight_equivalence_on_dense_data"
+
+
 def expected_failures(estimator):
-    if getattr(estimator, "n_components", 1) == 1:
-        return {}
-    reason = "It shuffles the rows, which changes a sequence and a random start."
-    return {f"check_sample_weight_equivalence_on_{kind}_data": reason for kind in ("dense", "sparse")}
+    if hasattr(estimator, "transmat_init") and not isinstance(estimator, HMM):
+        return {EQUIVALENCE: "It shuffles the rows, which makes another sequence."}
+    if getattr(estimator, "n_components", 1) > 1:
+        return {EQUIVALENCE: "It shuffles the rows, which makes another random start."}
+    return {}
 
 
-@pytest.mark.filterwarnings("ignore::UserWarning")  # small random data: capped fits, estimates of log Z
+@pytest.mark.filterwarnings(
+    "ignore::UserWarning"
+)  # small random data: capped fits, estimates of log Z
 @parametrize_with_checks(ESTIMATORS, expected_failed_checks=expected_failures)
-def test_scikit_learns_checks(estimator, check):
+def test_scikit_learns_checks(estimator, check, monkeypatch):
+    if isinstance(estimator, MarkovRandomField | PottsModel) and EQUIVALENCE in repr(check):
+        # This check ignores the categorical tag, and predicts on continuous values never seen.
+        monkeypatch.setattr(
+            type(estimator), "_discretize", lambda _, table: Table(1 * (table.floats() > 0.3))
+        )
+        estimator = clone(estimator).set_params(categories=[0, 1], edges=[(0, 1), (1, 2), (0, 2)])
     check(estimator)
 
 
@@ -47,10 +64,16 @@ def test_column_names(estimator):
 
 def test_a_searched_pipeline_pickles(rng):
     X, _ = two_classes(rng)
-    grid = {"mixture__n_components": [1, 2], "mixture__family__covariance_type": ["diag", "spherical"]}
+    grid = {
+        "mixture__n_components": [1, 2],
+        "mixture__family__covariance_type": ["diag", "spherical"],
+    }
     pipeline = make_pipeline(StandardScaler(), Mixture(Gaussian(), random_state=0))
     search = GridSearchCV(pipeline, grid, cv=3).fit(X)
-    assert search.best_params_ == {"mixture__n_components": 2, "mixture__family__covariance_type": "diag"}
+    assert search.best_params_ == {
+        "mixture__n_components": 2,
+        "mixture__family__covariance_type": "diag",
+    }
     assert_array_equal(pickle.loads(pickle.dumps(search)).predict_proba(X), search.predict_proba(X))
 
 

@@ -18,7 +18,12 @@ Y = np.arange(120) // 10 % 2
 
 
 def mixed_family():
-    members = {"age": Gaussian(), ("job", "size"): Categorical(), "owner": Bernoulli(), "visits": Poisson()}
+    members = {
+        "age": Gaussian(),
+        ("job", "size"): Categorical(),
+        "owner": Bernoulli(),
+        "visits": Poisson(),
+    }
     return Independent(members)
 
 
@@ -35,7 +40,10 @@ def clean(rng):
 
 
 def messy(clean, library):
-    job, size = clean["job"].map({0: "cook", 1: "nurse", 2: "vet"}), clean["size"].map({0: "small", 1: "large"})
+    job, size = (
+        clean["job"].map({0: "cook", 1: "nurse", 2: "vet"}),
+        clean["size"].map({0: "small", 1: "large"}),
+    )
     frame = clean.astype({"age": "Float64", "owner": "boolean", "visits": "Int64"})
     frame = frame.assign(job=job.astype("string"), size=pd.Categorical(size, ["small", "large"]))
     if library == "pandas":
@@ -43,18 +51,26 @@ def messy(clean, library):
     if library == "objects":
         return frame.astype(object)
     lists = {name: [None if pd.isna(v) else v for v in frame[name].tolist()] for name in frame}
-    return pl.DataFrame(lists, schema_overrides={"size": pl.Enum(["small", "large"]), "job": pl.Categorical})
+    return pl.DataFrame(
+        lists, schema_overrides={"size": pl.Enum(["small", "large"]), "job": pl.Categorical}
+    )
 
 
 @pytest.mark.parametrize("library", ["pandas", "objects", "polars"])
 @pytest.mark.parametrize("kind", [Mixture, HMM, NaiveBayes])
 def test_a_messy_frame_gives_the_result_of_the_clean_one(clean, kind, library):
     def make():
-        return kind(mixed_family()) if kind is NaiveBayes else kind(mixed_family(), 2, random_state=0, tol=1e-12)
+        return (
+            kind(mixed_family())
+            if kind is NaiveBayes
+            else kind(mixed_family(), 2, random_state=0, tol=1e-12)
+        )
 
     frame = messy(clean, library)
     model = make().fit(frame, Y)
-    assert_allclose(model.score_samples(frame), make().fit(clean, Y).score_samples(clean), atol=1e-4)
+    assert_allclose(
+        model.score_samples(frame), make().fit(clean, Y).score_samples(clean), atol=1e-4
+    )
     assert model.feature_names_in_.tolist() == list(clean)
     jobs, sizes = model.family_.families_["job", "size"].categories_
     assert jobs.tolist() == ["cook", "nurse", "vet"]
@@ -101,7 +117,10 @@ def test_every_column_needs_a_family(clean):
 @pytest.mark.parametrize(
     "form",
     [
-        *(lambda X, t=t: X.astype(t) for t in ("f4", "f2", "i8", "i4", "i2", "i1", "u1", "u8", ">f8", object)),
+        *(
+            lambda X, t=t: X.astype(t)
+            for t in ("f4", "f2", "i8", "i4", "i2", "i1", "u1", "u8", ">f8", object)
+        ),
         np.asfortranarray,
         np.ma.masked_array,
         np.ndarray.tolist,
@@ -115,7 +134,9 @@ def test_any_layout_gives_the_same_result(rng, form, width):
     X = rng.integers(9, size=(120, width)).astype(float)
     for family in (Gaussian(), Categorical()):
         expected = NaiveBayes(family).fit(X, Y).predict_proba(X)
-        assert_allclose(NaiveBayes(family).fit(form(X), Y).predict_proba(form(X)), expected, atol=1e-12)
+        assert_allclose(
+            NaiveBayes(family).fit(form(X), Y).predict_proba(form(X)), expected, atol=1e-12
+        )
 
 
 def test_a_broken_sparse_matrix_is_refused():
@@ -125,14 +146,20 @@ def test_a_broken_sparse_matrix_is_refused():
         GaussianNB().fit(X, [0, 1, 0, 1])
 
 
-@pytest.mark.parametrize("model", [GaussianMixture(2), GaussianHMM(2), GaussianNB(), MarkovRandomField()])
+@pytest.mark.parametrize(
+    "model", [GaussianMixture(2), GaussianHMM(2), GaussianNB(), MarkovRandomField()]
+)
 @pytest.mark.parametrize(
     ("X", "weights", "message"),
     [
         (np.ones(120), None, "2D array"),
         (np.empty((0, 2)), None, "0 sample"),
         (np.empty((120, 0)), None, "0 feature"),
-        (np.r_[np.ones((119, 2)), [[0, -np.inf]]], None, "infinity.*column 1 holds -inf in row 119"),
+        (
+            np.r_[np.ones((119, 2)), [[0, -np.inf]]],
+            None,
+            "infinity.*column 1 holds -inf in row 119",
+        ),
         (np.ones((120, 5)), -np.ones(120), r"sample_weight\[0\] is -1"),
         (np.ones((120, 5)), np.ones(7), "sample_weight needs"),
         (np.ones((120, 5)), np.zeros(120), "non-zero"),

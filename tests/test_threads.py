@@ -47,7 +47,9 @@ def test_the_default_honours_omp_num_threads(monkeypatch):
     [
         lambda: GaussianMixture(8, max_iter=ENDLESS, tol=0, n_jobs=2).fit(X),
         lambda: GaussianHMM(8, max_iter=ENDLESS, tol=0, n_jobs=2).fit(X),
-        lambda: BeliefPropagation(GRID, schedule="parallel", max_iter=ENDLESS, tol=0, n_jobs=2).infer(),
+        lambda: BeliefPropagation(
+            GRID, schedule="parallel", max_iter=ENDLESS, tol=0, n_jobs=2
+        ).infer(),
         lambda: Gibbs(GRID, n_sweeps=ENDLESS, n_jobs=2).infer(),
         lambda: Gibbs(GRID, burn_in=0, n_jobs=2).sample(4, thin=ENDLESS),
         lambda: sample(lambda x: -x @ x, [0.0], 5_000_000),

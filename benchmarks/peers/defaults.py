@@ -25,7 +25,10 @@ def blobs(rows, features, components, spread):
 
 def chain(kind, rows, states, features, sequences=1):
     rng = np.random.default_rng(rows + states)
-    chain = {"startprob": np.full(states, 1 / states), "transmat": 0.9 * np.eye(states) + 0.1 / states}
+    chain = {
+        "startprob": np.full(states, 1 / states),
+        "transmat": 0.9 * np.eye(states) + 0.1 / states,
+    }
     if kind == "GaussianHMM":
         means = rng.normal(0, 2, (states, features))
         model = hmm.GaussianHMM.from_params(**chain, means=means, covariances=np.ones(means.shape))

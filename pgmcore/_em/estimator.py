@@ -70,6 +70,10 @@ class EMEstimator(DensityMixin, Estimator):
     def _make_family(self) -> Family:
         raise NotImplementedError
 
+    def _takes_sparse(self) -> bool:
+        family = getattr(self, "family", None)
+        return isinstance(family, Family) and family._takes_sparse()
+
     @classmethod
     def _from_params(cls, family: Family, settings: dict[str, Any], **tables: ArrayLike) -> Self:
         """A fitted model. Its parameters are also its starts, so a fit goes on from them."""
@@ -94,7 +98,9 @@ class EMEstimator(DensityMixin, Estimator):
         family = check_family(self._make_family())._fresh()
         fixed = {self.fixed} if isinstance(self.fixed, str) else set(self.fixed or ())
         for name in fixed:
-            check_choice("Each name in fixed", name, [*self._table_axes, *sorted(family._parameter_names())])
+            check_choice(
+                "Each name in fixed", name, [*self._table_axes, *sorted(family._parameter_names())]
+            )
         previous = self.family_ if self.warm_start and self.__sklearn_is_fitted__() else None
         if previous is not None and (type(previous), previous.n_components_) != (type(family), K):
             raise ValueError("A warm start needs the same family and n_components as the last fit.")
@@ -118,7 +124,9 @@ class EMEstimator(DensityMixin, Estimator):
         max_iter = check_integer("max_iter", self.max_iter, 0)
         n_init = check_integer("n_init", self.n_init, 1)
         method = check_choice("init_params", self.init_params, METHODS)
-        tol = default_tol(problem.total_weight) if is_auto(self.tol) else check_real("tol", self.tol)
+        tol = (
+            default_tol(problem.total_weight) if is_auto(self.tol) else check_real("tol", self.tol)
+        )
         if problem.family._is_placed or problem.family.n_components_ == 1:
             n_init = 1  # all starts would be the same
         rng = None if problem.family._is_complete else check_random_state(self.random_state)
@@ -127,7 +135,7 @@ class EMEstimator(DensityMixin, Estimator):
             for _ in range(n_init):
                 starts = [problem.start(None)] if rng is None else find_starts(problem, method, rng)
                 for run in starts:
-                    problem.iterate(run, max_iter, tol, progress)
+                    problem.iterate(run, max_iter, tol, is_auto(self.tol), progress)
                     finished.append((problem.rank(run), run))
                     if not finished[-1][0][0]:
                         break

@@ -76,11 +76,19 @@ class Problem(ABC):
             memberships = np.zeros((len(labels), self.family.n_components_))
             memberships[np.arange(len(labels)), labels] = self.row_weights()
             run.family._start(self.data, memberships)
-            run.tables = self.start_tables(labels) | {name: self.tables[name] for name in self.given}
+            run.tables = self.start_tables(labels) | {
+                name: self.tables[name] for name in self.given
+            }
         return run
 
-    def iterate(self, run: Run, n_iter: int, tol: float, progress: Progress = QUIET) -> None:
-        """Go on for `n_iter` iterations, or until one changes the objective by less than `tol`."""
+    def iterate(
+        self, run: Run, n_iter: int, tol: float, lenient: bool = True, progress: Progress = QUIET
+    ) -> None:
+        """Go on for `n_iter` iterations, or until one changes the objective by less than `tol`.
+
+        If `lenient`, a slight fall also ends the run: only rounding can make EM descend.
+        """
+        fall = max(tol, 1e-3) if lenient else tol
         family, tables, history = run.family, run.tables, run.history
         for _ in range(0 if run.converged else n_iter):
             sums = self.expect(run)
@@ -93,14 +101,16 @@ class Problem(ABC):
             run.counts = sums[1:start]
             family._update(sums[start:])
             progress.advance(objective=history[-1])
-            if len(history) > 1 and abs(history[-1] - history[-2]) < tol:
+            if len(history) > 1 and -fall < history[-1] - history[-2] < tol:
                 run.converged = True
                 break
 
     def is_collapsed(self, run: Run) -> bool:
         if run.counts is None:
             return False
-        return run.family._is_collapsed(run.counts.reshape(-1, run.family.n_components_).sum(axis=0))
+        return run.family._is_collapsed(
+            run.counts.reshape(-1, run.family.n_components_).sum(axis=0)
+        )
 
     def rank(self, run: Run) -> tuple[bool, float]:
         """A key that sorts runs best first. A collapsed run comes after all others."""

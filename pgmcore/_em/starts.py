@@ -97,7 +97,9 @@ def least_normal(points: np.ndarray, weights: np.ndarray) -> Iterator[np.ndarray
     if live.sum() < 2:
         return
     white = points @ (axes[:, live] / np.sqrt(variances[live]))
-    white = white @ np.linalg.eigh(white.T * (shares * np.einsum("ij,ij->i", white, white)) @ white)[1]
+    white = (
+        white @ np.linalg.eigh(white.T * (shares * np.einsum("ij,ij->i", white, white)) @ white)[1]
+    )
     squares = white * white
     kurtosis = shares @ (squares * squares)
     yield white[:, [np.argmin(kurtosis)]]

@@ -80,6 +80,9 @@ class Family(BaseEstimator, ABC):
     def _copy(self) -> Self:
         return copy.deepcopy(self)
 
+    def _takes_sparse(self) -> bool:
+        return False
+
     def _column_names(self) -> Sequence[Hashable] | None:
         """The columns of a family from `from_params`, if it names them."""
         return None
@@ -140,7 +143,9 @@ class Family(BaseEstimator, ABC):
                 weights = (1 - blend) * weights + blend * weights.mean(axis=1, keepdims=True)
             self._settle(lambda: mixture.accumulate(self._emission(data), weights))
 
-    def _coordinates(self, data: Table, weights: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    def _coordinates(
+        self, data: Table, weights: np.ndarray, rng: np.random.Generator
+    ) -> np.ndarray:
         """A point for each row, in which similar rows are near: starts come from their clusters."""
         return standardize(data.floats(), weights)
 
@@ -216,7 +221,9 @@ class CompiledFamily(Family):
                 given.add(name)
             if self._aliases.get(name, name) in setting.fixed:
                 if value is None:
-                    raise ValueError(f"A fixed parameter needs a value: give {self._init_name(name)}.")
+                    raise ValueError(
+                        f"A fixed parameter needs a value: give {self._init_name(name)}."
+                    )
                 fixed.add(name)
         self._given, self._fixed = frozenset(given), frozenset(fixed)
         self._is_placed = self._parameters[0] in given
@@ -239,7 +246,9 @@ class CompiledFamily(Family):
 
 def check_family(family: object, *, fitted: bool = False) -> Family:
     if not isinstance(family, Family):
-        raise ValueError(f"family must be an instance of Family, such as Gaussian(); got {family!r}.")
+        raise ValueError(
+            f"family must be an instance of Family, such as Gaussian(); got {family!r}."
+        )
     if fitted and not (hasattr(family, "n_components_") and hasattr(family, "n_features_in_")):
         raise ValueError(f"{family!r} has no parameters yet; make it with its from_params.")
     return family

@@ -64,7 +64,9 @@ class Categorical(CompiledFamily):
         tables = as_tables(probabilities, "probabilities")
         family.n_components_, family.n_features_in_ = len(tables[0]), len(tables)
         declared = [np.arange(table.shape[1]) for table in tables]
-        family._set_categories(check_categories(declared if categories is None else categories, len(tables)))
+        family._set_categories(
+            check_categories(declared if categories is None else categories, len(tables))
+        )
         family._assign("probabilities", tables, "probabilities")
         return family
 
@@ -78,10 +80,12 @@ class Categorical(CompiledFamily):
 
     def sample(self, components: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         components = np.asarray(components, dtype=np.intp)
-        return stack_labels([
-            categories[choose(table, components, rng.random(len(components)))]
-            for categories, table in zip(self.categories_, self.probabilities_)
-        ])
+        return stack_labels(
+            [
+                categories[choose(table, components, rng.random(len(components)))]
+                for categories, table in zip(self.categories_, self.probabilities_)
+            ]
+        )
 
     def n_parameters(self) -> int:
         free = len(self._probabilities) - self.n_features_in_
@@ -99,14 +103,18 @@ class Categorical(CompiledFamily):
     def _set_categories(self, categories: list[np.ndarray]) -> None:
         sizes = np.array([len(column) for column in categories])
         if (cells := sizes.sum() * self.n_components_) > MOST_CELLS:
-            raise ValueError(f"The categories need {cells:,} parameters; the limit is {MOST_CELLS:,}.")
+            raise ValueError(
+                f"The categories need {cells:,} parameters; the limit is {MOST_CELLS:,}."
+            )
         self.categories_, self._sizes, self._offsets = categories, sizes, offsets_of(sizes)
         self._set(np.repeat(1 / sizes, sizes)[:, None].repeat(self.n_components_, axis=1))
 
     def _assign(self, name: str, value: Any, argument: str) -> None:
         tables = as_tables(value, argument)
         if len(tables) != self.n_features_in_:
-            raise ValueError(f"{argument} has {len(tables)} tables for {self.n_features_in_} columns.")
+            raise ValueError(
+                f"{argument} has {len(tables)} tables for {self.n_features_in_} columns."
+            )
         names = [f"{argument}[{c}]" for c in range(len(tables))] if tables[1:] else [argument]
         shapes = [(self.n_components_, size) for size in self._sizes.tolist()]
         self._set(np.concatenate([t.T for t in map(check_probabilities, names, tables, shapes)]))
@@ -116,6 +124,7 @@ class Categorical(CompiledFamily):
         if self.categories is not None:
             return check_categories(self.categories, D)
         if self.min_categories is None:
+            table.require_whole("Without categories=, Categorical")
             return find_categories(table, weights)
         least = check_indices("min_categories", self.min_categories, 1, MOST_CELLS)
         if least.shape not in ((), (D,)):
@@ -128,7 +137,9 @@ class Categorical(CompiledFamily):
         categories = previous.categories_ if previous else self._find_categories(table, weights)
         if self.probabilities_init is not None and self.categories is None and not previous:
             # A start says how many codes there are, even if some are never seen.
-            for c, start in enumerate(as_tables(self.probabilities_init, self._init_name("probabilities"))):
+            for c, start in enumerate(
+                as_tables(self.probabilities_init, self._init_name("probabilities"))
+            ):
                 if c < len(categories) and c not in table.labels:
                     if self.min_categories is not None or start.shape[1] != len(categories[c]):
                         categories[c] = np.arange(start.shape[1])
@@ -162,13 +173,21 @@ class Categorical(CompiledFamily):
         return widened.ravel()
 
     def _log_prior(self) -> float:
-        return self.alpha * float(np.add.reduce(np.maximum(self._logs, -745), None)) if self.alpha and not self._fixed else 0.0
+        return (
+            self.alpha * float(np.add.reduce(np.maximum(self._logs, -745), None))
+            if self.alpha and not self._fixed
+            else 0.0
+        )
 
-    def _coordinates(self, data: Table, weights: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    def _coordinates(
+        self, data: Table, weights: np.ndarray, rng: np.random.Generator
+    ) -> np.ndarray:
         corners = 2**0.5 * projection(len(self._probabilities), rng)
         points = np.zeros((len(data), corners.shape[1]))
         for codes, own in zip(data.floats().T, np.split(corners, self._offsets[1:-1])):
-            points += np.vstack([own, own.mean(axis=0)])[np.nan_to_num(codes, nan=-1).astype(np.intp)]
+            points += np.vstack([own, own.mean(axis=0)])[
+                np.nan_to_num(codes, nan=-1).astype(np.intp)
+            ]
         return points
 
 

@@ -42,6 +42,9 @@ class CountFamily(CompiledFamily):
     def _shape(self) -> tuple[int, int]:
         return self.n_components_, self.n_features_in_
 
+    def _takes_sparse(self) -> bool:
+        return True
+
     def _check_alpha(self) -> None:
         shape = (self.n_features_in_,) if np.ndim(self.alpha) else ()
         self._alpha = check_non_negative("alpha", self.alpha, shape)
@@ -57,7 +60,9 @@ class CountFamily(CompiledFamily):
         return statistics.reshape(2, self.n_features_in_, -1).swapaxes(1, 2)
 
     def _weighted_sum(self, logs: np.ndarray) -> float:
-        return 0.0 if self._fixed else float(np.add.reduce(self._alpha * np.maximum(logs, -745), None))
+        return (
+            0.0 if self._fixed else float(np.add.reduce(self._alpha * np.maximum(logs, -745), None))
+        )
 
 
 class Bernoulli(CountFamily):
@@ -115,7 +120,9 @@ class Bernoulli(CountFamily):
     def _assign(self, name: str, value: Any, argument: str) -> None:
         ones = check_non_negative(argument, value, self._shape)
         if ones.max() > 1:
-            raise ValueError(f"{argument} must be at most 1, but {locate(argument, ones, ones > 1)}.")
+            raise ValueError(
+                f"{argument} must be at most 1, but {locate(argument, ones, ones > 1)}."
+            )
         self._set(ones, 1 - ones)
 
     def _survey(self, table: Table, weights: np.ndarray | None, previous: Self | None) -> Table:
@@ -153,7 +160,9 @@ class Bernoulli(CountFamily):
     def _log_prior(self) -> float:
         return sum(map(self._weighted_sum, self._halves(self._logs)))
 
-    def _coordinates(self, data: Table, weights: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    def _coordinates(
+        self, data: Table, weights: np.ndarray, rng: np.random.Generator
+    ) -> np.ndarray:
         if data.is_sparse:
             return (data.values > max(self._cut, 0)) @ projection(self.n_features_in_, rng)
         values = data.floats()
@@ -176,7 +185,9 @@ class Poisson(CountFamily):
 
     _parameters = ("rates",)
 
-    def __init__(self, alpha: float | ArrayLike = 1e-9, *, rates_init: ArrayLike | None = None) -> None:
+    def __init__(
+        self, alpha: float | ArrayLike = 1e-9, *, rates_init: ArrayLike | None = None
+    ) -> None:
         self.alpha = alpha
         self.rates_init = rates_init
 
@@ -195,6 +206,9 @@ class Poisson(CountFamily):
 
     def sample(self, components: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         return rng.poisson(self._rates[components])
+
+    def _takes_sparse(self) -> bool:
+        return False
 
     def _set(self, rates: np.ndarray) -> None:
         self._rates, self._slopes = rates, np.concatenate([log(rates.T), -rates.T])
@@ -224,7 +238,9 @@ class Poisson(CountFamily):
     def _log_prior(self) -> float:
         return self._weighted_sum(self._slopes[: self.n_features_in_].T - self._rates)
 
-    def _coordinates(self, data: Table, weights: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    def _coordinates(
+        self, data: Table, weights: np.ndarray, rng: np.random.Generator
+    ) -> np.ndarray:
         return standardize(np.sqrt(data.floats()), weights)
 
 
@@ -328,7 +344,9 @@ class Multinomial(CountFamily):
     def _log_prior(self) -> float:
         return self._weighted_sum(self._logs.T)
 
-    def _coordinates(self, data: Table, weights: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    def _coordinates(
+        self, data: Table, weights: np.ndarray, rng: np.random.Generator
+    ) -> np.ndarray:
         if data.is_sparse:
             roots = data.values.astype(np.float64).sqrt()
             roots.data = np.nan_to_num(roots.data)

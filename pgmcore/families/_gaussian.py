@@ -152,7 +152,9 @@ class Gaussian(CompiledFamily):
         else:
             covariances = symmetrize(argument, covariances).reshape(-1, D, D)
         if (failed := self._set_covariances(covariances)) >= 0:
-            raise ValueError(f"{argument} must be positive definite, but component {failed}'s is not.")
+            raise ValueError(
+                f"{argument} must be positive definite, but component {failed}'s is not."
+            )
 
     def _start_value(self, name: str) -> Any:
         if name == "means" or self.precisions_init is None:
@@ -182,7 +184,9 @@ class Gaussian(CompiledFamily):
     def _emission(self, data: Table) -> Emission:
         if self._covariances.ndim == 2:
             return gaussian_diagonal.DiagonalGaussian(data.columns, self._means, self._covariances)
-        return gaussian_full.FullGaussian(data.columns, self._means, self._whiteners, data.has_missing)
+        return gaussian_full.FullGaussian(
+            data.columns, self._means, self._whiteners, data.has_missing
+        )
 
     def _n_statistics(self) -> int:
         D = self.n_features_in_
@@ -195,7 +199,9 @@ class Gaussian(CompiledFamily):
             drift = gaussian_diagonal.estimate(statistics, means, covariances, self._floor, *fixed)
         else:
             jitter = JITTER if is_auto(self.reg_covar) else 0.0
-            drift = gaussian_full.estimate(statistics, means, covariances, self._floor, jitter, *fixed)
+            drift = gaussian_full.estimate(
+                statistics, means, covariances, self._floor, jitter, *fixed
+            )
         if (failed := self._set_covariances(covariances)) >= 0 and drift <= MOST_DRIFT:
             raise ValueError(
                 f"Component {failed}'s covariance is singular: it has too few distinct rows. Raise "
@@ -217,7 +223,9 @@ class Gaussian(CompiledFamily):
             pooled = shares @ (self._covariances + offsets**2)
             pooled = pooled.mean(keepdims=True) if self.covariance_type == "spherical" else pooled
         else:
-            pooled = (shares[:, None, None] * self._covariances).sum(0) + offsets.T * shares @ offsets
+            pooled = (shares[:, None, None] * self._covariances).sum(
+                0
+            ) + offsets.T * shares @ offsets
             pooled += JITTER * np.diag(np.diag(pooled))
         return bool(floored > self._floored_directions(pooled[None])[0] + 0.5)
 

@@ -51,7 +51,9 @@ class Independent(CompiledFamily):
         family._place(names if named else range(len(names)))
         counts = {member.n_components_ for member in family.families_.values()}
         if len(counts) > 1:
-            raise ValueError(f"The families must have equally many components; got {sorted(counts)}.")
+            raise ValueError(
+                f"The families must have equally many components; got {sorted(counts)}."
+            )
         family.n_components_, family.n_features_in_ = counts.pop(), len(names)
         for key, member in family.families_.items():
             if member.n_features_in_ != len(columns_of(key)):
@@ -59,7 +61,9 @@ class Independent(CompiledFamily):
         return family
 
     def sample(self, components: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        columns = [c for member in self.families_.values() for c in member.sample(components, rng).T]
+        columns = [
+            c for member in self.families_.values() for c in member.sample(components, rng).T
+        ]
         return stack_labels([columns[c] for c in np.argsort(np.concatenate(self._positions))])
 
     def n_parameters(self) -> int:
@@ -67,7 +71,9 @@ class Independent(CompiledFamily):
 
     def _members(self) -> Iterator[tuple[Any, Family]]:
         if not isinstance(self.families, Mapping) or not self.families:
-            raise ValueError(f"families must be a dict from columns to families; got {self.families!r}.")
+            raise ValueError(
+                f"families must be a dict from columns to families; got {self.families!r}."
+            )
         return ((key, check_family(member)) for key, member in self.families.items())
 
     def _place(self, names: Sequence[Hashable]) -> None:
@@ -82,7 +88,9 @@ class Independent(CompiledFamily):
         uses = np.bincount(np.concatenate(self._positions), minlength=len(names))
         if (uses != 1).any():
             c = np.argmax(uses != 1)
-            raise ValueError(f"Independent needs one family for column {names[c]!r}, not {uses[c]}.")
+            raise ValueError(
+                f"Independent needs one family for column {names[c]!r}, not {uses[c]}."
+            )
 
     def _slices(self, statistics: np.ndarray) -> Iterator[tuple[Family, np.ndarray]]:
         start = 0
@@ -103,6 +111,9 @@ class Independent(CompiledFamily):
             twin.families_ = {key: member._copy() for key, member in self.families_.items()}
         return twin
 
+    def _takes_sparse(self) -> bool:
+        return any(member._takes_sparse() for _, member in self._members())
+
     def _column_names(self) -> Sequence[Hashable] | None:
         return self._names
 
@@ -118,7 +129,9 @@ class Independent(CompiledFamily):
         ]:
             raise ValueError("A warm start needs the same columns and kinds of family as before.")
         table.parts = [
-            member._prepare(table.select(own), setting, previous.families_[key] if previous else None)
+            member._prepare(
+                table.select(own), setting, previous.families_[key] if previous else None
+            )
             for (key, member), own in zip(self.families_.items(), self._positions)
         ]
         self._is_placed = any(member._is_placed for member in self.families_.values())
@@ -144,7 +157,9 @@ class Independent(CompiledFamily):
         for member, part in zip(self.families_.values(), data.parts):
             member._start(part, weights)
 
-    def _coordinates(self, data: Table, weights: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    def _coordinates(
+        self, data: Table, weights: np.ndarray, rng: np.random.Generator
+    ) -> np.ndarray:
         members = zip(self.families_.values(), data.parts)
         return np.hstack([member._coordinates(part, weights, rng) for member, part in members])
 

@@ -21,7 +21,9 @@ class SmoothedGaussian(Gaussian):
 
     def _update(self, statistics: np.ndarray) -> bool:
         means, variances = self._means.copy(), np.zeros_like(self._means)
-        drift = gaussian_diagonal.estimate(statistics, means, variances, 0 * self._floor, False, False)
+        drift = gaussian_diagonal.estimate(
+            statistics, means, variances, 0 * self._floor, False, False
+        )
         weights = statistics.reshape(len(means), 3, -1)[:, 0]
         shares = ratio(weights, weights.sum(axis=0), np.full(1, 1 / len(means)))
         centre = means[0] + (shares * (means - means[0])).sum(axis=0)

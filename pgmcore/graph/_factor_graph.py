@@ -48,7 +48,9 @@ class FactorGraph:
             return
         sizes = check_indices("variables", variables, 1, MOST_STATES)
         if sizes.ndim != 1:
-            raise ValueError(f"variables must be a dict or a list of sizes; got shape {sizes.shape}.")
+            raise ValueError(
+                f"variables must be a dict or a list of sizes; got shape {sizes.shape}."
+            )
         self._sizes.frombytes(sizes.astype(np.intc).tobytes())
 
     @classmethod
@@ -99,7 +101,11 @@ class FactorGraph:
         labels = None
         if np.iterable(states):
             labels = check_categories([states], 1, f"The states of {name!r}")[0].tolist()
-        size = len(labels) if labels else check_integer(f"The size of {name!r}", states, 1, MOST_STATES)
+        size = (
+            len(labels)
+            if labels
+            else check_integer(f"The size of {name!r}", states, 1, MOST_STATES)
+        )
         if name in (self.variables if self._positions is None else self._positions):
             raise ValueError(f"There is already a variable {name!r}.")
         if self._positions is None:
@@ -121,7 +127,9 @@ class FactorGraph:
 
         Adding a table twice counts it twice. Equal tables are stored once.
         """
-        names = [variables] if isinstance(variables, str) or not np.iterable(variables) else variables
+        names = (
+            [variables] if isinstance(variables, str) or not np.iterable(variables) else variables
+        )
         scope = [self._index(name) for name in names]
         if not scope or len(set(scope)) < len(scope):
             raise ValueError(f"A factor needs one or more distinct variables; got {variables!r}.")
@@ -157,7 +165,9 @@ class FactorGraph:
         flat = self._flatten()
         codes = check_indices("states", states, 0, MOST_STATES)
         if codes.shape[-1:] != (self.n_variables,) or (codes >= flat.variables.sizes).any():
-            raise ValueError(f"states must hold a valid state of each of {self.n_variables} variables.")
+            raise ValueError(
+                f"states must hold a valid state of each of {self.n_variables} variables."
+            )
         return flat.log_weights(codes.reshape(-1, self.n_variables)).reshape(codes.shape[:-1])[()]
 
     def _index(self, name: Hashable) -> int:
@@ -204,6 +214,8 @@ class FactorGraph:
             tables.append(block.ravel())
             n_cells += block.size
         for parts in pooled.values():
-            runs.append((np.vstack([scopes for scopes, _ in parts]), np.hstack([s for _, s in parts])))
+            runs.append(
+                (np.vstack([scopes for scopes, _ in parts]), np.hstack([s for _, s in parts]))
+            )
         self._flat = FlatGraph.build(variables, unary, np.concatenate(tables), runs)
         return self._flat

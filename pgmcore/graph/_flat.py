@@ -37,7 +37,9 @@ class FlatGraph:
         structure = Graph(
             variables.sizes,
             offsets_of(arities),
-            np.concatenate([np.empty(0, int), *(scopes.ravel() for scopes, _ in runs)], dtype=np.int32),
+            np.concatenate(
+                [np.empty(0, int), *(scopes.ravel() for scopes, _ in runs)], dtype=np.int32
+            ),
             np.concatenate([np.empty(0, int), *(starts for _, starts in runs)], dtype=np.intp),
             len(tables),
         )
@@ -45,11 +47,15 @@ class FlatGraph:
 
     def with_potentials(self, potentials: np.ndarray) -> Self:
         """The same structure with other unary potentials and tables, given end to end."""
-        return replace(self, unary=potentials[: len(self.unary)], tables=potentials[len(self.unary) :])
+        return replace(
+            self, unary=potentials[: len(self.unary)], tables=potentials[len(self.unary) :]
+        )
 
     def log_weights(self, states: np.ndarray, unary: np.ndarray | None = None) -> np.ndarray:
         states = np.ascontiguousarray(states, dtype=np.int32)
-        return self.structure.log_weights(self.unary if unary is None else unary, self.tables, states)
+        return self.structure.log_weights(
+            self.unary if unary is None else unary, self.tables, states
+        )
 
     def count(self, states: np.ndarray, weights: np.ndarray) -> np.ndarray:
         """The weight of the rows on each potential: the unary ones, then the tables' cells."""

@@ -40,7 +40,9 @@ class Variables:
         else:
             found = self._positions.get(name)
         if found is None:
-            raise ValueError(f"There is no variable {name!r}. The variables are {show(self.names)}.")
+            raise ValueError(
+                f"There is no variable {name!r}. The variables are {show(self.names)}."
+            )
         return found
 
     def states(self, v: int) -> Sequence[Hashable]:

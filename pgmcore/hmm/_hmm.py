@@ -64,9 +64,15 @@ class BaseHMM(EMEstimator):
             sequences = find_sequences(len(table), lengths, sequence_ids)
             refuse_lengths_as_y(y, sequences)
             weights, powers = sequences.weights(sample_weight)
-            by_row = None if weights is None else sequences.scatter(row_weights(sequences, weights, powers))
+            by_row = (
+                None
+                if weights is None
+                else sequences.scatter(row_weights(sequences, weights, powers))
+            )
             data, *model = self._set_up(table, by_row, workers)
-            self._fit(ChainProblem(sequences.gather(data), *model, sequences, weights, powers), table)
+            self._fit(
+                ChainProblem(sequences.gather(data), *model, sequences, weights, powers), table
+            )
         self._fitted_with_ids = sequence_ids is not None and len(sequences) > 1
         return self
 
@@ -78,7 +84,9 @@ class BaseHMM(EMEstimator):
         """The joint log-probability of the data and the most probable path, and that path."""
         return self._decode(X, lengths, sequence_ids, relative=False)
 
-    def predict_proba(self, X: Any, *, lengths: Index = None, sequence_ids: Index = None) -> np.ndarray:
+    def predict_proba(
+        self, X: Any, *, lengths: Index = None, sequence_ids: Index = None
+    ) -> np.ndarray:
         """Each row's state probabilities, given its whole sequence."""
         return self._states(X, lengths, sequence_ids, "smoothed")
 
@@ -86,7 +94,9 @@ class BaseHMM(EMEstimator):
         """Each row's state probabilities, given only the rows up to it."""
         return self._states(X, lengths, sequence_ids, "filtered")
 
-    def score_samples(self, X: Any, *, lengths: Index = None, sequence_ids: Index = None) -> np.ndarray:
+    def score_samples(
+        self, X: Any, *, lengths: Index = None, sequence_ids: Index = None
+    ) -> np.ndarray:
         """Each row's log-density given the rows before it: -inf from an impossible row on."""
         with Workers(self.n_jobs) as workers:
             sweeper, model = self._bind(X, lengths, sequence_ids, workers)
@@ -247,7 +257,9 @@ class HMM(BaseHMM):
     ) -> Self:
         """A fitted model of a fitted family, such as `Poisson.from_params(rates)`."""
         check_family(family, fitted=True)
-        return cls._from_params(family, {"family": family} | settings, startprob=startprob, transmat=transmat)
+        return cls._from_params(
+            family, {"family": family} | settings, startprob=startprob, transmat=transmat
+        )
 
     def _make_family(self) -> Family:
         return Gaussian("diag") if self.family is None else self.family

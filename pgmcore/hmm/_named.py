@@ -72,7 +72,11 @@ class GaussianHMM(BaseHMM):
     ) -> Self:
         """A fitted model with these parameters."""
         family = Gaussian.from_params(means, covariances, covariance_type)
-        settings |= {"covariance_type": covariance_type, "means_init": means, "covariances_init": covariances}
+        settings |= {
+            "covariance_type": covariance_type,
+            "means_init": means,
+            "covariances_init": covariances,
+        }
         return cls._from_params(family, settings, startprob=startprob, transmat=transmat)
 
     def _make_family(self) -> Gaussian:
@@ -177,10 +181,15 @@ class CategoricalHMM(BaseHMM):
         if self.n_symbols is not None:
             codes = np.arange(check_integer("n_symbols", self.n_symbols, 1, MOST_CODES))
             if alphabet is not None and np.size(alphabet) != len(codes):
-                raise ValueError(f"n_symbols is {len(codes)}, but categories has {np.size(alphabet)}.")
+                raise ValueError(
+                    f"n_symbols is {len(codes)}, but categories has {np.size(alphabet)}."
+                )
             alphabet = codes if alphabet is None else alphabet
         family = Categorical(
-            self.alpha, categories=alphabet, min_categories=1, probabilities_init=self.emissionprob_init
+            self.alpha,
+            categories=alphabet,
+            min_categories=1,
+            probabilities_init=self.emissionprob_init,
         )
         family._aliases = {"probabilities": "emissionprob"}
         return family

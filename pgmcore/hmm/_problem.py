@@ -68,7 +68,9 @@ class ChainProblem(Problem):
         K, weights = self.family.n_components_, self.row_weights().copy()
         weights[self.sequences.offsets[:-1]] = 0
         counts = np.bincount(labels[:-1] * K + labels[1:], weights[1:], K * K).reshape(K, K)
-        counts = counts + 0.1 * counts.mean(axis=1, keepdims=True) + (counts.sum(1, keepdims=True) == 0)
+        counts = (
+            counts + 0.1 * counts.mean(axis=1, keepdims=True) + (counts.sum(1, keepdims=True) == 0)
+        )
         return self.tables | {"transmat": counts / counts.sum(axis=1, keepdims=True)}
 
     def progress(self) -> np.ndarray:
@@ -90,7 +92,9 @@ class ChainProblem(Problem):
         if not self.is_ordered:
             return labels
         K = self.family.n_components_
-        times = np.bincount(labels, self.progress(), K) / np.maximum(np.bincount(labels, None, K), 1)
+        times = np.bincount(labels, self.progress(), K) / np.maximum(
+            np.bincount(labels, None, K), 1
+        )
         return times.argsort().argsort()[labels]
 
 
@@ -103,5 +107,7 @@ def row_weights(
 
 
 def moving_average(points: np.ndarray, reach: int) -> np.ndarray:
-    sums = np.cumsum(points[np.arange(-reach - 1, len(points) + reach).clip(0, len(points) - 1)], axis=0)
+    sums = np.cumsum(
+        points[np.arange(-reach - 1, len(points) + reach).clip(0, len(points) - 1)], axis=0
+    )
     return sums[2 * reach + 1 :] - sums[: len(points)]

@@ -83,13 +83,18 @@ class BeliefPropagation(Engine):
             bounds = np.concatenate([[0], changes, [len(order)]])
         return Strips(graph.structure, graph.tables, order, bounds, maximize)
 
-    def _propagate(self, layout: Strips, evidence: Evidence) -> tuple[Messages, np.ndarray, int, bool, bool]:
+    def _propagate(
+        self, layout: Strips, evidence: Evidence
+    ) -> tuple[Messages, np.ndarray, int, bool, bool]:
         """The messages and log-beliefs; the iterations; whether they converged, and are exact."""
         messages, damping = Messages(layout, evidence.unary), self.damping
         strips = split(layout.n_strips, layout.work / max(layout.n_strips, 1))
         n_variables = len(self._graph.variables)
         variables = split(n_variables, layout.work / n_variables / 3)
-        with Workers(self.n_jobs) as workers, Progress(self.verbose, self.max_iter, "BP") as progress:
+        with (
+            Workers(self.n_jobs) as workers,
+            Progress(self.verbose, self.max_iter, "BP") as progress,
+        ):
             for n_iter in range(1, self.max_iter + 1):  # noqa: B007
                 if self.schedule == "parallel":
                     residuals = workers.map(lambda part: messages.send(*part, damping), strips)
@@ -112,7 +117,9 @@ class BeliefPropagation(Engine):
         return FactorBeliefs(self._graph.structure, self._graph.tables, *messages.log_cavities())
 
     def _infer(self, evidence: Evidence, counts: np.ndarray | None) -> Beliefs:
-        messages, log_beliefs, n_iter, converged, exact = self._propagate(self._sum_layout, evidence)
+        messages, log_beliefs, n_iter, converged, exact = self._propagate(
+            self._sum_layout, evidence
+        )
         log_partition = messages.log_partition()
         if log_partition == -np.inf:
             raise evidence.impossible()

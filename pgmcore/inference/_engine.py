@@ -39,7 +39,9 @@ class Engine(ABC):
             graph._require_fitted()
         graph = getattr(graph, "graph_", graph)
         if not isinstance(graph, FactorGraph | FlatGraph):
-            raise ValueError(f"An engine needs a FactorGraph, or a model that has one; got {graph!r}.")
+            raise ValueError(
+                f"An engine needs a FactorGraph, or a model that has one; got {graph!r}."
+            )
         self._graph = graph._flatten() if isinstance(graph, FactorGraph) else graph
 
     def infer(self, evidence: Any = None) -> Beliefs:

@@ -71,7 +71,9 @@ class Evidence:
         """Raise if some variable has no possible state."""
         tops = self.variables.maxima(log_beliefs)
         if tops.min() == -np.inf:
-            raise self.impossible(f": {self.variables.names[int(tops.argmin())]!r} has no state left")
+            raise self.impossible(
+                f": {self.variables.names[int(tops.argmin())]!r} has no state left"
+            )
 
     def impossible(self, reason: str = "") -> ImpossibleEvidenceError:
         observed = np.flatnonzero(self.codes >= 0).tolist()

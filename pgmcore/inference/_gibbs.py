@@ -70,8 +70,13 @@ class Gibbs(Engine):
         parts = np.array_split(draws, min(self.n_chains, n_samples))
 
         def draw(number: int, run: Runner) -> None:
-            for start, stop in run.slices(len(parts[number]), thin):
-                run.chain.draw(parts[number][start:stop], thin)
+            if thin <= run.slice_size(1):
+                for start, stop in run.slices(len(parts[number]), thin):
+                    run.chain.draw(parts[number][start:stop], thin)
+                return
+            for row in parts[number]:
+                run.advance(thin)
+                row[:] = run.chain.current()
 
         self._run(Evidence.read(self._graph, evidence), len(parts), len(parts[0]) * thin, draw)
         return draws
@@ -110,15 +115,18 @@ class Gibbs(Engine):
 
         def anneal(_: int, run: Runner) -> np.ndarray:
             for coldness, length in zip([*stages, 1e9], [*lengths, 5]):
-                for start, stop in run.slices(length):
-                    run.chain.advance(stop - start, coldness)
+                run.advance(length, coldness)
             return run.chain.current()
 
         candidates = np.array(self._run(evidence, self.n_chains, self.n_sweeps + 5, anneal))
         return candidates[self._graph.log_weights(candidates, evidence.unary).argmax()], False
 
     def _run(
-        self, evidence: Evidence, n_chains: int, n_sweeps: int, task: Callable[[int, Runner], Result]
+        self,
+        evidence: Evidence,
+        n_chains: int,
+        n_sweeps: int,
+        task: Callable[[int, Runner], Result],
     ) -> list[Result]:
         graph, rng = self._graph, check_random_state(self.random_state)
         schedule = Schedule(graph.structure, graph.tables)
@@ -136,8 +144,7 @@ class Gibbs(Engine):
 
         def run_chain(number: int) -> Result:
             run = Runner(chains[number], schedule.work, workers, progress)
-            for start, stop in run.slices(self.burn_in):
-                run.chain.advance(stop - start)
+            run.advance(self.burn_in)
             return task(number, run)
 
         with workers, Progress(self.verbose, n_chains * total, "Gibbs") as progress:
@@ -147,11 +154,25 @@ class Gibbs(Engine):
 class Runner:
     """Takes a chain through its sweeps in slices, short enough for Ctrl-C and a progress bar."""
 
-    def __init__(self, chain: Chain, sweep_cost: float, workers: Workers, progress: Progress) -> None:
-        self.chain, self.sweep_cost, self.workers, self.progress = chain, sweep_cost, workers, progress
+    def __init__(
+        self, chain: Chain, sweep_cost: float, workers: Workers, progress: Progress
+    ) -> None:
+        self.chain, self.sweep_cost, self.workers, self.progress = (
+            chain,
+            sweep_cost,
+            workers,
+            progress,
+        )
+
+    def advance(self, n_sweeps: int, coldness: float = 1.0) -> None:
+        for start, stop in self.slices(n_sweeps):
+            self.chain.advance(stop - start, coldness)
+
+    def slice_size(self, sweeps_each: int) -> int:
+        return max(1, int(LONGEST_TASK / 4 / (self.sweep_cost * sweeps_each)))
 
     def slices(self, n: int, sweeps_each: int = 1) -> Iterator[tuple[int, int]]:
-        size = max(1, int(LONGEST_TASK / 4 / (self.sweep_cost * sweeps_each)))
+        size = self.slice_size(sweeps_each)
         for start in range(0, n, size):
             self.workers.poll()
             yield start, min(start + size, n)

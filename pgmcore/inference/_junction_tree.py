@@ -34,7 +34,9 @@ def find_order(graph: FlatGraph, stages: np.ndarray, active: np.ndarray, limit: 
     n = len(stages)
     try_cost = 2e4 + 800 * n + 100 * graph.structure.n_factors  # nanoseconds
     best, rng, attempt = Order(None, np.inf), None, 0
-    while attempt < (len(RULES) if best.variables is None else min(500, 1.5 * best.cells / try_cost)):
+    while attempt < (
+        len(RULES) if best.variables is None else min(500, 1.5 * best.cells / try_cost)
+    ):
         noise = np.ones(n)
         if attempt >= len(RULES):
             rng = rng or np.random.default_rng(0)
@@ -68,7 +70,9 @@ class JunctionTree(Engine):
         self._active = np.ones(self._graph.structure.n_factors, dtype=np.uint8)
         self._last: tuple[bytes, Order] | None = None
 
-    def sample(self, n_samples: int = 1, evidence: Any = None, *, random_state: Seed = None) -> np.ndarray:
+    def sample(
+        self, n_samples: int = 1, evidence: Any = None, *, random_state: Seed = None
+    ) -> np.ndarray:
         """Independent draws, as state numbers of shape (n_samples, n_variables)."""
         n_samples, rng = check_integer("n_samples", n_samples, 1), check_random_state(random_state)
         given = Evidence.read(self._graph, evidence)
@@ -110,7 +114,9 @@ class JunctionTree(Engine):
         n_free = len(observed) - int(np.count_nonzero(observed))
         unary = np.ascontiguousarray(evidence.unary[:, None])
         run = Propagation(self._compile(evidence.codes), unary, self._graph.tables, Workers().poll)
-        result = run.collect(n_free if summing else 0).item() + evidence.unary[evidence.places()].sum()
+        result = (
+            run.collect(n_free if summing else 0).item() + evidence.unary[evidence.places()].sum()
+        )
         if result == -np.inf:
             raise evidence.impossible()
         return run, float(result), n_free
@@ -127,7 +133,9 @@ class JunctionTree(Engine):
         self._collect(evidence, summing=False)[0].choose(codes[None], np.zeros(1, np.intp), 0, None)
         return codes, True
 
-    def _batched(self, codes: np.ndarray, task: Callable[[Propagation, slice], Result]) -> list[Result]:
+    def _batched(
+        self, codes: np.ndarray, task: Callable[[Propagation, slice], Result]
+    ) -> list[Result]:
         """Run a task on batches of rows, which share one tree and differ in their potentials."""
         graph = self._graph
         tree = self._compile(np.full(len(graph.variables), -1, dtype=np.int32))

@@ -78,7 +78,9 @@ class RowQueries:
 
         return np.concatenate(self.exact._batched(codes, task))
 
-    def _each(self, codes: np.ndarray, query: str, numbers: np.ndarray) -> Iterator[np.ndarray | float | None]:
+    def _each(
+        self, codes: np.ndarray, query: str, numbers: np.ndarray
+    ) -> Iterator[np.ndarray | float | None]:
         limit = min(MOST_CELLS, max(10 * MOST_CELLS / len(codes), 1e6))
         for row, own in zip(numbers, np.ascontiguousarray(codes, dtype=np.int32)):
             engine: Engine = self.exact

@@ -49,9 +49,13 @@ class Metropolis(Kernel):
         if self.scale is None:
             scales = probe(density, position) * 2.38 / len(position) ** 0.5
         else:
-            scales = check_finite("scale", self.scale, position.shape if np.ndim(self.scale) else ())
+            scales = check_finite(
+                "scale", self.scale, position.shape if np.ndim(self.scale) else ()
+            )
             if scales.min() <= 0:
-                raise ValueError(f"scale must be positive, but {locate('scale', scales, scales <= 0)}.")
+                raise ValueError(
+                    f"scale must be positive, but {locate('scale', scales, scales <= 0)}."
+                )
         root = np.diag(np.broadcast_to(scales, position.shape))
         return RandomWalk(Walker(density, position), root, warmup if self.adapt else 0, rng)
 
@@ -76,7 +80,9 @@ def probe(density: Density, position: np.ndarray) -> np.ndarray:
 class RandomWalk:
     """`root` shapes the steps. `leap_share` of the moves are leaps, from `centre` by `spread`."""
 
-    def __init__(self, walker: Walker, root: np.ndarray, n_tuned: int, rng: np.random.Generator) -> None:
+    def __init__(
+        self, walker: Walker, root: np.ndarray, n_tuned: int, rng: np.random.Generator
+    ) -> None:
         self.walker, self.root, self.rng = walker, root, rng
         self.history, self.age = np.empty((n_tuned, len(root) + 2)), 0
         self.leapt = np.zeros(n_tuned, dtype=bool)
@@ -125,7 +131,9 @@ class RandomWalk:
         size, n_moves = np.trace(covariance) / D, recent[:, -1].sum()
         if 0 < size < np.inf and n_moves > 2:
             trust = n_moves / (n_moves + 5 * D * D)
-            self.root = self.root @ np.linalg.cholesky(trust * covariance / size + (1 - trust) * np.eye(D))
+            self.root = self.root @ np.linalg.cholesky(
+                trust * covariance / size + (1 - trust) * np.eye(D)
+            )
             self.centre, self.spread = centre, size**0.5
             self.walker.aim(centre, invert(self.spread * self.root))
 
@@ -152,5 +160,9 @@ class OwnProposal:
             raise ValueError("proposal must return (new point, log q(x | new) - log q(new | x)).")
         log_ratio = np.asarray(result[1], dtype=float)
         if log_ratio.size != 1 or not log_ratio < np.inf:
-            raise ValueError(f"The proposal's log-ratio must be one number, finite or -inf; got {result[1]}.")
-        return check_finite("The proposed point", np.atleast_1d(result[0]), position.shape), log_ratio.item()
+            raise ValueError(
+                f"The proposal's log-ratio must be one number, finite or -inf; got {result[1]}."
+            )
+        return check_finite(
+            "The proposed point", np.atleast_1d(result[0]), position.shape
+        ), log_ratio.item()

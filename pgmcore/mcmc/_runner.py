@@ -59,15 +59,21 @@ def sample(
     n_draws, n_chains = check_integer("n_draws", n_draws, 1), check_integer("n_chains", n_chains, 1)
     kernel = Metropolis() if kernel is None else kernel
     if not isinstance(kernel, Kernel):
-        raise ValueError(f"kernel must be an instance of Kernel, such as Metropolis(); got {kernel!r}.")
-    starts = check_finite("start", np.atleast_1d(start), (n_chains, None) if np.ndim(start) > 1 else (None,))
+        raise ValueError(
+            f"kernel must be an instance of Kernel, such as Metropolis(); got {kernel!r}."
+        )
+    starts = check_finite(
+        "start", np.atleast_1d(start), (n_chains, None) if np.ndim(start) > 1 else (None,)
+    )
     D = starts.shape[-1]
     warmup = max(1000, 500 * D) if warmup is None else check_integer("warmup", warmup, 0)
     density, chains = as_density(log_density, D), []
     seeds = check_random_state(random_state).integers(2**63, size=(n_chains, 2))
     for position, seed in zip(np.broadcast_to(starts, (n_chains, D)).copy(), seeds):
         if density(position) == -np.inf:
-            raise ValueError(f"log_density is -inf at the start, {position}. Start inside the support.")
+            raise ValueError(
+                f"log_density is -inf at the start, {position}. Start inside the support."
+            )
         chains.append(kernel.start(density, position, warmup, np.random.default_rng(seed)))
     rows = np.empty((n_chains, n_draws, D + len(kernel.statistics)))
     workers = Workers(n_jobs if isinstance(log_density, LowLevelCallable) else 1)
@@ -78,20 +84,26 @@ def sample(
 
     with workers, Progress(verbose, n_chains * (warmup + n_draws), "MCMC") as progress:
         workers.map(run, range(n_chains))
-    return Trace({"x": rows[..., :D]}, {name: rows[..., D + i] for i, name in enumerate(kernel.statistics)})
+    return Trace(
+        {"x": rows[..., :D]}, {name: rows[..., D + i] for i, name in enumerate(kernel.statistics)}
+    )
 
 
 def as_density(log_density: object, size: int) -> Density:
     if isinstance(log_density, LowLevelCallable):
         if log_density.signature not in SIGNATURES:
-            raise ValueError(f"log_density's signature must be one of {SIGNATURES}, not {log_density.signature!r}.")
+            raise ValueError(
+                f"log_density's signature must be one of {SIGNATURES}, not {log_density.signature!r}."
+            )
         return Density(tuple.__getitem__(log_density, 0), size, log_density)
     if not callable(log_density):
         raise ValueError(f"log_density must be callable; got {log_density!r}.")
     return Density(log_density, size, None)
 
 
-def advance(chain: ChainState, out: np.ndarray, warming: bool, workers: Workers, progress: Progress) -> None:
+def advance(
+    chain: ChainState, out: np.ndarray, warming: bool, workers: Workers, progress: Progress
+) -> None:
     """Fill `out` in slices, which grow only while they stay short enough for Ctrl-C."""
     start, size = 0, 1
     while start < len(out):

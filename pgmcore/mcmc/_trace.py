@@ -18,7 +18,9 @@ class Summary(dict[str, dict[str, float]]):
         lines = [" " * width + "".join(f"{column:>11}" for column in COLUMNS)]
         for name, row in self.items():
             *values, ess, rhat = (row[column] for column in COLUMNS)
-            lines.append(f"{name:{width}}{''.join(f'{v:11.4g}' for v in values)}{ess:11.0f}{rhat:11.3f}")
+            lines.append(
+                f"{name:{width}}{''.join(f'{v:11.4g}' for v in values)}{ess:11.0f}{rhat:11.3f}"
+            )
         return "\n".join(lines)
 
 
@@ -71,7 +73,12 @@ class Trace(Mapping[str, np.ndarray]):
         table, diagnostics = Summary(), (self.mcse(), self.ess(), self.rhat())
         for name, draws in self.items():
             quantiles = np.quantile(draws, [0.025, 0.5, 0.975], axis=(0, 1))
-            figures = [draws.mean((0, 1)), draws.std((0, 1)), *quantiles, *(d[name] for d in diagnostics)]
+            figures = [
+                draws.mean((0, 1)),
+                draws.std((0, 1)),
+                *quantiles,
+                *(d[name] for d in diagnostics),
+            ]
             for index in np.ndindex(draws.shape[2:]):
                 label = f"{name}[{', '.join(map(str, index))}]" if index else name
                 table[label] = {column: float(f[index]) for column, f in zip(COLUMNS, figures)}

@@ -15,7 +15,11 @@ from pgmcore.mrf._layout import Layout
 
 
 def centre(values: np.ndarray, groups: np.ndarray) -> np.ndarray:
-    return values - (np.bincount(groups, values) / np.bincount(groups))[groups] if len(groups) else values
+    return (
+        values - (np.bincount(groups, values) / np.bincount(groups))[groups]
+        if len(groups)
+        else values
+    )
 
 
 class Features(ABC):
@@ -43,7 +47,9 @@ class Tables(Features):
 
     def potentials(self, weights: np.ndarray) -> np.ndarray:
         unary, tables = np.split(weights, [self.layout.n_unary])
-        return np.concatenate([centre(unary, self.owners), centre(centre(tables, self.rows), self.columns)])
+        return np.concatenate(
+            [centre(unary, self.owners), centre(centre(tables, self.rows), self.columns)]
+        )
 
     def statistics(self, counts: np.ndarray) -> np.ndarray:
         return self.potentials(counts)  # centring is its own transpose
@@ -77,7 +83,9 @@ class Spins(Features):
         n = len(layout.variables)
         self.size = n + len(layout.edges)
         self.weight = np.concatenate([self.owners, n + layout.edge])
-        self.signs = np.concatenate([np.tile([-1.0, 1.0], n), np.tile([1.0, -1, -1, 1], len(layout.edges))])
+        self.signs = np.concatenate(
+            [np.tile([-1.0, 1.0], n), np.tile([1.0, -1, -1, 1], len(layout.edges))]
+        )
 
     def potentials(self, weights: np.ndarray) -> np.ndarray:
         return weights[self.weight] * self.signs

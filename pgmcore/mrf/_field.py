@@ -69,11 +69,19 @@ class BaseField(DensityMixin, Estimator):
 
     def fit(self, X: Any, y: object = None, *, sample_weight: ArrayLike | None = None) -> Self:
         """Fit the weights. `y` is ignored; a weight of two counts as the row twice."""
-        method, rng = check_choice("method", self.method, METHODS), check_random_state(self.random_state)
+        method, rng = (
+            check_choice("method", self.method, METHODS),
+            check_random_state(self.random_state),
+        )
         max_iter, tol = check_integer("max_iter", self.max_iter, 1), check_real("tol", self.tol)
         if not (self.engine is None or callable(self.engine)):
-            raise ValueError(f"engine must be a class such as Gibbs, or a function; got {self.engine!r}.")
-        with Workers(self.n_jobs) as workers, Progress(self.verbose, max_iter, type(self).__name__) as bar:
+            raise ValueError(
+                f"engine must be a class such as Gibbs, or a function; got {self.engine!r}."
+            )
+        with (
+            Workers(self.n_jobs) as workers,
+            Progress(self.verbose, max_iter, type(self).__name__) as bar,
+        ):
             table = self._read_first(X, workers)
             data, weights = self._discretize(table), check_sample_weight(sample_weight, len(table))
             categories = self._find_categories(data, weights)
@@ -81,13 +89,20 @@ class BaseField(DensityMixin, Estimator):
             codes = as_codes(encode(data, categories, weights))
             weights = np.ones(len(codes)) if weights is None else weights
             codes, shares = codes[weights > 0], weights[weights > 0] / weights.sum()
-            features, penalty = self._make_features(layout), check_real("alpha", self.alpha) / weights.sum()
+            features, penalty = (
+                self._make_features(layout),
+                check_real("alpha", self.alpha) / weights.sum(),
+            )
             learner = Learner(features, codes, shares, penalty, max_iter, tol, workers, bar)
             engine = self._choose_engine(method, layout.graph, codes)
-            fit = learner.fit_likelihood(engine, rng) if engine else learner.fit_pseudolikelihood(rng)
+            fit = (
+                learner.fit_likelihood(engine, rng) if engine else learner.fit_pseudolikelihood(rng)
+            )
         if not fit.converged and tol > 0:
             message = f"{type(self).__name__} did not converge in {fit.n_iter} iterations."
-            warnings.warn(f"{message} Raise max_iter, tol or alpha.", ConvergenceWarning, stacklevel=2)
+            warnings.warn(
+                f"{message} Raise max_iter, tol or alpha.", ConvergenceWarning, stacklevel=2
+            )
         self._set(layout, categories, learner.graph(fit.weights))
         self.method_ = "likelihood" if engine else "pseudolikelihood"
         self.n_iter_, self.converged_ = fit.n_iter, fit.converged
@@ -121,7 +136,10 @@ class BaseField(DensityMixin, Estimator):
         self.unary_, self.pairwise_ = layout.split(graph)
 
     def _with_params(
-        self, categories: list[np.ndarray], names: Sequence[Hashable] | None, potentials: Callable[[Layout], np.ndarray]
+        self,
+        categories: list[np.ndarray],
+        names: Sequence[Hashable] | None,
+        potentials: Callable[[Layout], np.ndarray],
     ) -> Self:
         columns = range(len(categories)) if names is None else list(names)
         if len(set(columns)) != len(categories):
@@ -187,7 +205,9 @@ class BaseField(DensityMixin, Estimator):
             return self._decode(exact.sample(n_samples, random_state=seed))
         message = "Exact sampling is too costly on this graph, so the rows come from Gibbs chains."
         warnings.warn(message, ApproximationWarning, stacklevel=2)
-        sampler = Gibbs(self._flat, burn_in=1000, n_chains=16, random_state=seed, n_jobs=self.n_jobs)
+        sampler = Gibbs(
+            self._flat, burn_in=1000, n_chains=16, random_state=seed, n_jobs=self.n_jobs
+        )
         return self._decode(sampler.sample(n_samples, thin=10))
 
     def _prepare_query(self, X: Any) -> tuple[np.ndarray, RowQueries]:
@@ -290,7 +310,9 @@ class MarkovRandomField(BaseField):
 
         def potentials(layout: Layout) -> np.ndarray:
             if len(pairwise) != len(layout.edges):
-                raise ValueError(f"pairwise has {len(pairwise)} tables for {len(layout.edges)} edges.")
+                raise ValueError(
+                    f"pairwise has {len(pairwise)} tables for {len(layout.edges)} edges."
+                )
             tables = (
                 check_log_potentials(f"pairwise[{e}]", table, tuple(shape)).ravel()
                 for e, (table, shape) in enumerate(zip(pairwise, layout.shapes.tolist()))

@@ -22,7 +22,9 @@ def check_edges(edges: Any, names: Sequence[Hashable]) -> np.ndarray:
         if n * n > MOST_CELLS // 2:
             raise IntractableError(f"All pairs of {n} columns are too many edges; give edges=.")
         return np.array(np.triu_indices(n, 1)).T
-    index: dict[Hashable, int] = {c: c for c in range(n)} | {name: c for c, name in enumerate(names)}
+    index: dict[Hashable, int] = {c: c for c in range(n)} | {
+        name: c for c, name in enumerate(names)
+    }
     pairs, seen = [], set()
     for number, edge in enumerate(edges.tolist() if isinstance(edges, np.ndarray) else edges):
         ends = list(edge) if np.iterable(edge) and not isinstance(edge, str) else [edge]
@@ -47,7 +49,9 @@ class Layout:
     For each table cell, `edge`, `row` and `column` say where it is.
     """
 
-    def __init__(self, names: Sequence[Hashable], categories: list[np.ndarray], edges: np.ndarray) -> None:
+    def __init__(
+        self, names: Sequence[Hashable], categories: list[np.ndarray], edges: np.ndarray
+    ) -> None:
         sizes = np.array([len(column) for column in categories], dtype=np.int32)
         labels = {v: column.tolist() for v, column in enumerate(categories)}
         self.variables, self.edges = Variables(names, sizes, labels), edges
@@ -60,10 +64,16 @@ class Layout:
             )
         self.starts, self.n_unary = offsets_of(areas), int(sizes.sum())
         self.edge = np.arange(len(edges)).repeat(areas)
-        self.row, self.column = divmod(ranges(np.zeros_like(areas), areas), self.shapes[self.edge, 1])
+        self.row, self.column = divmod(
+            ranges(np.zeros_like(areas), areas), self.shapes[self.edge, 1]
+        )
         kinds = self.shapes @ [MOST_CELLS, 1]
-        runs = [(edges[kinds == kind], self.starts[:-1][kinds == kind]) for kind in np.unique(kinds)]
-        self.graph = FlatGraph.build(self.variables, np.zeros(self.n_unary), np.zeros(len(self.edge)), runs)
+        runs = [
+            (edges[kinds == kind], self.starts[:-1][kinds == kind]) for kind in np.unique(kinds)
+        ]
+        self.graph = FlatGraph.build(
+            self.variables, np.zeros(self.n_unary), np.zeros(len(self.edge)), runs
+        )
 
     def split(self, graph: FlatGraph) -> tuple[list[np.ndarray], list[np.ndarray]]:
         """Copies of each variable's potentials and of each edge's."""

@@ -63,7 +63,12 @@ class Learner:
             jac=True,
             method="L-BFGS-B",
             callback=lambda _: self.progress.advance(),
-            options={"maxiter": self.max_iter, "maxfun": 20 * self.max_iter, "gtol": self.tol, "ftol": 0},
+            options={
+                "maxiter": self.max_iter,
+                "maxfun": 20 * self.max_iter,
+                "gtol": self.tol,
+                "ftol": 0,
+            },
         )
         # Short of the cap, a line search fails only once rounding hides any further gain.
         converged = result.status != 1 and abs(result.jac).max() <= max(self.tol, 1e-5)
@@ -92,12 +97,16 @@ class Learner:
             for _ in range(3):
                 for start, stop in split(len(states), 40 * graph.structure.n_factors):
                     free = missing[start:stop].view(np.uint8)
-                    pseudolikelihood.redraw(graph.structure, graph.unary, graph.tables, states[start:stop], free, rng)
+                    pseudolikelihood.redraw(
+                        graph.structure, graph.unary, graph.tables, states[start:stop], free, rng
+                    )
             fits.append(self.maximize(objective, fits[-1].weights))
         weights = np.mean([fit.weights for fit in fits[-IMPUTATIONS // 2 :]], axis=0)
         return Fit(weights, sum(fit.n_iter for fit in fits), fits[-1].converged)
 
-    def fit_likelihood(self, make_engine: Callable[[FlatGraph], Engine], rng: np.random.Generator) -> Fit:
+    def fit_likelihood(
+        self, make_engine: Callable[[FlatGraph], Engine], rng: np.random.Generator
+    ) -> Fit:
         gappy = (self.codes < 0).any(axis=1)
         seen = self.features.layout.graph.count(self.codes[~gappy], self.shares[~gappy])
         patterns, which = np.unique(self.codes[gappy], axis=0, return_inverse=True)
@@ -111,7 +120,9 @@ class Learner:
             counts = seen + given[1] - prior.counts
             if prior.log_partitions is None or given[0] is None:
                 return None, counts
-            value = (seen * np.concatenate([graph.unary, graph.tables])).sum() + (shares * given[0]).sum()
+            value = (seen * np.concatenate([graph.unary, graph.tables])).sum() + (
+                shares * given[0]
+            ).sum()
             return value - prior.log_partitions.item(), counts
 
         start = np.zeros(self.features.size)
@@ -125,12 +136,16 @@ class Learner:
         rates, before = np.full(len(weights), 0.3), np.zeros(len(weights))
         history, gradients = [], []
         for _ in range(n_steps):
-            gradient = self.features.statistics(objective(self.graph(weights))[1]) - self.penalty * weights
+            gradient = (
+                self.features.statistics(objective(self.graph(weights))[1]) - self.penalty * weights
+            )
             rates = np.clip(rates * np.where(gradient * before > 0, 1.1, 0.8), 0.01, 3)
             weights, before = weights + rates * gradient, gradient
             history.append(weights)
             gradients.append(gradient)
             self.progress.advance()
         late = np.array(gradients[n_steps // 2 :])
-        converged = (abs(late.mean(axis=0)) <= self.tol + 5 * late.std(axis=0) / len(late) ** 0.5).all()
+        converged = (
+            abs(late.mean(axis=0)) <= self.tol + 5 * late.std(axis=0) / len(late) ** 0.5
+        ).all()
         return Fit(np.mean(history[n_steps // 2 :], axis=0), n_steps, bool(converged))

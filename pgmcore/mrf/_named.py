@@ -27,7 +27,9 @@ def pool(categories: list[np.ndarray]) -> np.ndarray:
 
 def check_couplings(couplings: ArrayLike, layout: Layout) -> np.ndarray:
     shape = (len(layout.edges),)
-    return np.broadcast_to(check_finite("couplings", couplings, shape if np.ndim(couplings) else ()), shape)
+    return np.broadcast_to(
+        check_finite("couplings", couplings, shape if np.ndim(couplings) else ()), shape
+    )
 
 
 class IsingModel(BaseField):
@@ -186,14 +188,18 @@ class PottsModel(BaseField):
         names: Sequence[str] | None = None,
     ) -> Self:
         """A fitted model. `couplings` is a number for each edge, or one for all."""
-        own = check_finite("fields", fields, (None, None if categories is None else len(categories)))
+        own = check_finite(
+            "fields", fields, (None, None if categories is None else len(categories))
+        )
         model = cls(edges, categories=np.arange(own.shape[1]) if categories is None else categories)
 
         def potentials(layout: Layout) -> np.ndarray:
             tables = check_couplings(couplings, layout)[layout.edge] * (layout.row == layout.column)
             return np.concatenate([own.ravel(), tables])
 
-        return model._with_params(check_categories([model.categories], 1) * len(own), names, potentials)
+        return model._with_params(
+            check_categories([model.categories], 1) * len(own), names, potentials
+        )
 
     @property
     def fields_(self) -> np.ndarray:

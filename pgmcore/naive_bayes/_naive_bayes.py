@@ -37,6 +37,9 @@ class BaseNaiveBayes(ClassifierMixin, ComponentQueries):
     def _given_prior(self, n_classes: int) -> np.ndarray | None:
         raise NotImplementedError
 
+    def _takes_sparse(self) -> bool:
+        return True
+
     def _component_weights(self) -> np.ndarray:
         return self.class_prior_
 
@@ -59,7 +62,11 @@ class BaseNaiveBayes(ClassifierMixin, ComponentQueries):
         afresh = self._statistics is None
         if afresh and classes is None:
             raise ValueError("classes must be passed on the first call to partial_fit.")
-        if not afresh and classes is not None and not np.array_equal(np.unique(classes), self.classes_):
+        if (
+            not afresh
+            and classes is not None
+            and not np.array_equal(np.unique(classes), self.classes_)
+        ):
             raise ValueError(f"classes={classes!r} is not the same as before: {self.classes_!r}.")
         return self._learn(X, y, classes if afresh else self.classes_, sample_weight, afresh)
 
@@ -154,7 +161,9 @@ class NaiveBayes(BaseNaiveBayes):
         self.n_jobs = n_jobs
 
     @classmethod
-    def from_params(cls, *, priors: ArrayLike, family: Family, classes: ArrayLike | None = None) -> Self:
+    def from_params(
+        cls, *, priors: ArrayLike, family: Family, classes: ArrayLike | None = None
+    ) -> Self:
         """A fitted classifier of a fitted family. The default classes are 0, 1, and so on."""
         model, K = cls(family, priors=priors), check_family(family, fitted=True).n_components_
         model.class_prior_ = check_probabilities("priors", priors, (K,))

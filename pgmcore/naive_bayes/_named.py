@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import warnings
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
+from sklearn.exceptions import DataConversionWarning
 from sklearn.utils import Tags
-
 
 from pgmcore._checks import check_non_negative, check_real, is_auto
 from pgmcore._estimator import FamilyAttribute, counting_tags
 from pgmcore._kernels import mixture
+from pgmcore._kernels.columns import FRACTIONAL
+from pgmcore._table import Table
 from pgmcore.families import Bernoulli, Categorical, Multinomial
 from pgmcore.families._smoothed import SmoothedGaussian
 from pgmcore.naive_bayes._naive_bayes import BaseNaiveBayes, check_prior
@@ -54,7 +57,9 @@ class GaussianNB(BaseNaiveBayes):
 
     def _make_family(self) -> SmoothedGaussian:
         smoothing = self.var_smoothing
-        return SmoothedGaussian(None if is_auto(smoothing) else check_real("var_smoothing", smoothing))
+        return SmoothedGaussian(
+            None if is_auto(smoothing) else check_real("var_smoothing", smoothing)
+        )
 
     def _given_prior(self, n_classes: int) -> np.ndarray | None:
         return check_prior("priors", self.priors, n_classes)
@@ -69,7 +74,11 @@ class DiscreteNB(BaseNaiveBayes):
     _statistics: Any
 
     def _alpha(self) -> Any:
-        return self.alpha if self.force_alpha else np.maximum(check_non_negative("alpha", self.alpha, None), 1e-10)[()]
+        return (
+            self.alpha
+            if self.force_alpha
+            else np.maximum(check_non_negative("alpha", self.alpha, None), 1e-10)[()]
+        )
 
     def _given_prior(self, n_classes: int) -> np.ndarray | None:
         if self.class_prior is None:
@@ -149,6 +158,31 @@ class BernoulliNB(CountNB):
         return Bernoulli(self._alpha(), binarize=self.binarize)
 
 
+class FlooringCategorical(Categorical):
+    """scikit-learn's contract has a fit to fractions round them down. No other fit ever does."""
+
+    def _survey(self, table: Table, weights: np.ndarray | None, previous: Self | None) -> Table:
+        table.require_counts("CategoricalNB", whole=False)
+        self._floors = bool(table.scan() & FRACTIONAL)
+        if self._floors:
+            place = table.place_of(lambda x: x % 1 > 0)
+            warnings.warn(
+                f"Fractions are rounded down to categories: {place}.",
+                DataConversionWarning,
+                stacklevel=5,
+            )
+        return super()._survey(self._floor(table), weights, previous)
+
+    def _floor(self, table: Table) -> Table:
+        return Table(np.floor(table.floats()), table.names, table.labels) if self._floors else table
+
+    def _encode(self, table: Table) -> Table:
+        return super()._encode(self._floor(table))
+
+    def _widen(self, table: Table, statistics: np.ndarray) -> np.ndarray:
+        return super()._widen(self._floor(table), statistics)
+
+
 class CategoricalNB(DiscreteNB):
     """`NaiveBayes(Categorical(alpha))`, as a replacement for scikit-learn's `CategoricalNB`.
 
@@ -189,7 +223,7 @@ class CategoricalNB(DiscreteNB):
 
     def _make_family(self) -> Categorical:
         least = 1 if self.min_categories is None else self.min_categories
-        return Categorical(self._alpha(), min_categories=least)
+        return FlooringCategorical(self._alpha(), min_categories=least)
 
     def __sklearn_tags__(self) -> Tags:
         return counting_tags(super().__sklearn_tags__())

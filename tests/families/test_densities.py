@@ -27,9 +27,13 @@ def test_gaussian(seed, shape, share, diagonal):
     expected = np.zeros((n, K))
     for i, k in np.ndindex(n, K):
         if (seen := ~np.isnan(X[i])).any():
-            expected[i, k] = stats.multivariate_normal.logpdf(X[i, seen], means[k, seen], covariances[k][seen][:, seen])
+            expected[i, k] = stats.multivariate_normal.logpdf(
+                X[i, seen], means[k, seen], covariances[k][seen][:, seen]
+            )
     given = (covariances.diagonal(0, 1, 2), "diag") if diagonal else (covariances, "full")
-    assert_allclose(Gaussian.from_params(means, *given).log_density(X), expected, rtol=1e-9, atol=1e-10)
+    assert_allclose(
+        Gaussian.from_params(means, *given).log_density(X), expected, rtol=1e-9, atol=1e-10
+    )
 
 
 def assert_dense_and_sparse(family, X, expected, rng):
@@ -51,7 +55,10 @@ def test_poisson(seed, shape, share):
 @given(seeds, shapes, holes, st.sampled_from([0.9, 1]))
 def test_bernoulli(seed, shape, share, highest):
     rng, (n, D, K) = np.random.default_rng(seed), shape
-    p, X = rng.choice([0, 0.2, 0.5, highest], (K, D)), punch(rng, rng.integers(2, size=(n, D)), share)
+    p, X = (
+        rng.choice([0, 0.2, 0.5, highest], (K, D)),
+        punch(rng, rng.integers(2, size=(n, D)), share),
+    )
     expected = np.nansum(stats.bernoulli.logpmf(X[:, None], p), axis=2)
     assert_dense_and_sparse(Bernoulli.from_params(p), X, expected, rng)
 
@@ -64,8 +71,12 @@ def test_multinomial(seed, shape, share):
     for i in range(n):
         if (seen := ~np.isnan(X[i])).any() and X[i, seen].sum():
             own = p[:, seen] / p[:, seen].sum(axis=1, keepdims=True)
-            orderings = stats.multinomial.logpmf(X[i, seen], X[i, seen].sum(), np.full(seen.sum(), 1 / seen.sum()))
-            expected[i] = orderings + log(own * seen.sum()).T.repeat(X[i, seen].astype(int), axis=0).sum(axis=0)
+            orderings = stats.multinomial.logpmf(
+                X[i, seen], X[i, seen].sum(), np.full(seen.sum(), 1 / seen.sum())
+            )
+            expected[i] = orderings + log(own * seen.sum()).T.repeat(
+                X[i, seen].astype(int), axis=0
+            ).sum(axis=0)
     assert_dense_and_sparse(Multinomial.from_params(p), X, expected, rng)
 
 
@@ -89,7 +100,10 @@ def test_independent_adds_its_members(rng):
     family = Independent.from_params(members)
     X = family.sample(np.zeros(2000, dtype=int), rng)
     assert_allclose(X.mean(axis=0), [1, 2, 0], atol=4 * (2 / 2000) ** 0.5)
-    assert_allclose(family.log_density(X), members[2, 0].log_density(X[:, [2, 0]]) + members[1].log_density(X[:, [1]]))
+    assert_allclose(
+        family.log_density(X),
+        members[2, 0].log_density(X[:, [2, 0]]) + members[1].log_density(X[:, [1]]),
+    )
     assert family.n_parameters() == 6
 
 

@@ -6,7 +6,15 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import clone
 from sklearn.metrics import adjusted_rand_score
 
-from pgmcore.families import Bernoulli, Categorical, Family, Gaussian, Independent, Multinomial, Poisson
+from pgmcore.families import (
+    Bernoulli,
+    Categorical,
+    Family,
+    Gaussian,
+    Independent,
+    Multinomial,
+    Poisson,
+)
 from pgmcore.hmm import HMM, GaussianHMM
 from pgmcore.mixture import GaussianMixture, Mixture
 from pgmcore.naive_bayes import GaussianNB, NaiveBayes
@@ -33,7 +41,10 @@ class Exponential(Family):
 
 
 FAMILIES = {
-    **{kind: (Gaussian(kind), lambda rng, s: rng.normal(4 * s)) for kind in ("full", "tied", "diag", "spherical")},
+    **{
+        kind: (Gaussian(kind), lambda rng, s: rng.normal(4 * s))
+        for kind in ("full", "tied", "diag", "spherical")
+    },
     "categorical": (Categorical(), lambda rng, s: rng.binomial(3, 0.1 + 0.8 * s)),
     "bernoulli": (Bernoulli(0.5), lambda rng, s: rng.binomial(1, 0.03 + 0.94 * s)),
     "poisson": (Poisson(0.5), lambda rng, s: rng.poisson(2 + 9 * s)),
@@ -76,7 +87,9 @@ def test_threads_do_not_change_a_result(rng, name, kind):
     family, draw = FAMILIES[name]
     y = np.arange(60_000) // 25 % 2
     X = draw(rng, y[:, None].repeat(6, axis=1))
-    model = kind(family) if kind is NaiveBayes else kind(family, 3, max_iter=3, tol=0, random_state=0)
+    model = (
+        kind(family) if kind is NaiveBayes else kind(family, 3, max_iter=3, tol=0, random_state=0)
+    )
     one, three = (clone(model).set_params(n_jobs=n).fit(X, y).predict_proba(X) for n in (1, 3))
     assert_array_equal(one, three)
 
@@ -94,7 +107,13 @@ def test_threads_do_not_change_a_result(rng, name, kind):
 )
 @pytest.mark.parametrize(
     "change",
-    [lambda X: X * [1, 1e7], lambda X: X * 1e-4, lambda X: X + 1e9, lambda X: X.astype(np.float32) + 3000, lambda X: X * 1e-90],
+    [
+        lambda X: X * [1, 1e7],
+        lambda X: X * 1e-4,
+        lambda X: X + 1e9,
+        lambda X: X.astype(np.float32) + 3000,
+        lambda X: X * 1e-90,
+    ],
 )
 def test_units_and_origin_do_not_matter(rng, model, change):
     X, y = two_classes(rng)

@@ -25,7 +25,10 @@ def test_names_and_states():
 def test_pairwise_tables_have_the_first_variable_in_rows(rng):
     unary, tables = rng.normal(size=(3, 2)), rng.normal(size=(2, 2, 2))
     graph = FactorGraph.from_pairwise(unary, [[2, 0], [0, 1]], tables)
-    assert_allclose(graph.log_weight([0, 1, 1]), unary[[0, 1, 2], [0, 1, 1]].sum() + tables[0, 1, 0] + tables[1, 0, 1])
+    assert_allclose(
+        graph.log_weight([0, 1, 1]),
+        unary[[0, 1, 2], [0, 1, 1]].sum() + tables[0, 1, 0] + tables[1, 0, 1],
+    )
 
 
 def test_equal_tables_are_stored_once():
@@ -46,12 +49,24 @@ def test_an_engine_keeps_the_graph_as_it_was_and_pickles(kind):
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda: FactorGraph.from_pairwise(np.zeros((2, 2)), [[0, 2]], np.eye(2)), r"edges\[0, 1\] is 2"),
-        (lambda: FactorGraph.from_pairwise(np.zeros((2, 2)), [[0, -1]], np.eye(2)), r"edges\[0, 1\] is -1"),
+        (
+            lambda: FactorGraph.from_pairwise(np.zeros((2, 2)), [[0, 2]], np.eye(2)),
+            r"edges\[0, 1\] is 2",
+        ),
+        (
+            lambda: FactorGraph.from_pairwise(np.zeros((2, 2)), [[0, -1]], np.eye(2)),
+            r"edges\[0, 1\] is -1",
+        ),
         (lambda: FactorGraph.from_pairwise(np.zeros((2, 2)), [[1, 1]], np.eye(2)), "twice"),
-        (lambda: FactorGraph.from_pairwise(np.zeros((2, 2)), [[0, 1]], np.eye(3)), "pairwise must have shape"),
+        (
+            lambda: FactorGraph.from_pairwise(np.zeros((2, 2)), [[0, 1]], np.eye(3)),
+            "pairwise must have shape",
+        ),
         (lambda: FactorGraph.from_pairwise([[0, np.inf]], [], np.eye(2)), r"unary\[0, 1\] is inf"),
-        (lambda: FactorGraph.from_pairwise(np.empty((0, 2)), [], np.eye(2)), "unary must have shape"),
+        (
+            lambda: FactorGraph.from_pairwise(np.empty((0, 2)), [], np.eye(2)),
+            "unary must have shape",
+        ),
         (lambda: weather().add_factor(["snow"], [0, 0]), "no variable 'snow'"),
         (lambda: weather().add_factor(["rain"], potentials=[1, -1]), "negative"),
         (lambda: weather().add_factor(["traffic", "rain"], np.zeros((2, 3))), r"shape \(3, 2\)"),

@@ -28,7 +28,9 @@ def sticky(K, stay=0.95):
 
 
 def gaussian_chain(K=3, gap=8.0):
-    return GaussianHMM.from_params(**sticky(K), means=gap * np.arange(K)[:, None], covariances=np.ones((K, 1)))
+    return GaussianHMM.from_params(
+        **sticky(K), means=gap * np.arange(K)[:, None], covariances=np.ones((K, 1))
+    )
 
 
 def test_a_state_that_underflows_comes_back():
@@ -54,14 +56,21 @@ def test_filter_decode_and_row_scores():
     log_probability, path = model.decode(X)
     assert path.tolist() == [0, 1, 1]
     assert_allclose(np.exp(log_probability), 0.063504)
-    assert_allclose(model.score_samples(X).cumsum(), [model.log_likelihood(X[:n]) for n in (1, 2, 3)])
+    assert_allclose(
+        model.score_samples(X).cumsum(), [model.log_likelihood(X[:n]) for n in (1, 2, 3)]
+    )
     assert_allclose(model.score(X), model.log_likelihood(X) / 3)
 
 
 @pytest.mark.parametrize("kind", [GaussianHMM, PoissonHMM, CategoricalHMM])
 @pytest.mark.parametrize(
     ("X", "lengths"),
-    [(column(0, 0, 1, 0, 1, 50), None), (column(0, 1, 5, 6), [1] * 4), (column(*[1, 2] * 9), None), (column(3), None)],
+    [
+        (column(0, 0, 1, 0, 1, 50), None),
+        (column(0, 1, 5, 6), [1] * 4),
+        (column(*[1, 2] * 9), None),
+        (column(3), None),
+    ],
 )
 def test_states_without_data_leave_a_valid_model(kind, X, lengths):
     model = kind(4, random_state=0).fit(X, lengths=lengths)
@@ -70,7 +79,9 @@ def test_states_without_data_leave_a_valid_model(kind, X, lengths):
 
 
 def test_forbidden_data():
-    model = CategoricalHMM.from_params(startprob=[1, 0], transmat=[[0.5, 0.5], [0, 1]], emissionprob=np.eye(2))
+    model = CategoricalHMM.from_params(
+        startprob=[1, 0], transmat=[[0.5, 0.5], [0, 1]], emissionprob=np.eye(2)
+    )
     X = column(0, 1, 0, 1, 0, 0)
     assert model.log_likelihood(X) == -np.inf
     assert np.isneginf(model.score_samples(X, lengths=[4, 2])).tolist() == [0, 0, 1, 1, 0, 0]
@@ -89,7 +100,8 @@ def test_a_symbol_outside_the_alphabet_is_named(symbol):
 
 
 @pytest.mark.parametrize(
-    ("lengths", "message"), [([1, 1], "add up to 2"), ([3, 0], r"lengths\[1\] is 0"), ([1.5, 1.5], "whole")]
+    ("lengths", "message"),
+    [([1, 1], "add up to 2"), ([3, 0], r"lengths\[1\] is 0"), ([1.5, 1.5], "whole")],
 )
 def test_wrong_lengths_are_named(lengths, message):
     with pytest.raises(ValueError, match=message):
@@ -120,7 +132,9 @@ def test_text_symbols():
         gaussian_chain(3),
         gaussian_chain(8),
         PoissonHMM.from_params(**sticky(3), rates=[[2], [15], [50]]),
-        CategoricalHMM.from_params(**sticky(3), emissionprob=0.3 * np.eye(3).repeat(3, axis=1) + 0.1 / 9),
+        CategoricalHMM.from_params(
+            **sticky(3), emissionprob=0.3 * np.eye(3).repeat(3, axis=1) + 0.1 / 9
+        ),
         GaussianHMM.from_params(**sticky(2, 0.98), means=[[0], [0]], covariances=[[1], [16]]),
     ],
 )
@@ -146,7 +160,9 @@ def test_a_left_to_right_model_finds_its_order():
 
 def test_fixed_parameters_stay_and_tol_counts():
     X, _ = gaussian_chain(2, 2).sample(500, random_state=0)
-    model = GaussianHMM(2, transmat_init=W["transmat"], means_init=[[-1], [1]], fixed=["transmat", "means"])
+    model = GaussianHMM(
+        2, transmat_init=W["transmat"], means_init=[[-1], [1]], fixed=["transmat", "means"]
+    )
     assert_array_equal(model.fit(X).transmat_, W["transmat"])
     assert_array_equal(model.means_, [[-1], [1]])
     assert model.n_iter_ > model.set_params(tol=0.1).fit(X).n_iter_ == 2
@@ -160,11 +176,24 @@ def test_fixed_parameters_stay_and_tol_counts():
 @pytest.mark.parametrize("lengths", [[6000], [25] * 80, [700, 1, 1299]])
 @pytest.mark.parametrize("covariance_type", ["diag", "full", "tied"])
 def test_em_agrees_with_hmmlearn(rng, covariance_type, lengths):
-    X, start, transitions = rng.normal(size=(sum(lengths), 2)), distributions(rng, 3), distributions(rng, (3, 3))
+    X, start, transitions = (
+        rng.normal(size=(sum(lengths), 2)),
+        distributions(rng, 3),
+        distributions(rng, (3, 3)),
+    )
     means = rng.normal(size=(3, 2))
-    covariances = {"diag": np.ones((3, 2)), "full": np.array([np.eye(2)] * 3), "tied": np.eye(2)}[covariance_type]
-    peer = hmmlearn.hmm.GaussianHMM(3, covariance_type, n_iter=4, tol=-np.inf, init_params="", covars_prior=0)
-    peer.startprob_, peer.transmat_, peer.means_, peer.covars_ = start, transitions, means, covariances
+    covariances = {"diag": np.ones((3, 2)), "full": np.array([np.eye(2)] * 3), "tied": np.eye(2)}[
+        covariance_type
+    ]
+    peer = hmmlearn.hmm.GaussianHMM(
+        3, covariance_type, n_iter=4, tol=-np.inf, init_params="", covars_prior=0
+    )
+    peer.startprob_, peer.transmat_, peer.means_, peer.covars_ = (
+        start,
+        transitions,
+        means,
+        covariances,
+    )
     model = GaussianHMM.from_params(
         startprob=start, transmat=transitions, means=means, covariances=covariances,
         covariance_type=covariance_type, max_iter=4, tol=0, reg_covar=0,
@@ -191,8 +220,11 @@ def test_every_way_to_give_sequences_is_the_same():
 
 
 def test_a_weight_repeats_its_sequence():
-    model = gaussian_chain(2, 2).set_params(max_iter=10, tol=0)
-    X, weights = model.sample(lengths=[15] * 40, random_state=0)[0].reshape(40, 15, 1), np.arange(40) % 4
+    model = gaussian_chain(2, 2).set_params(max_iter=10, tol=0, reg_covar=0)
+    X, weights = (
+        model.sample(lengths=[15] * 40, random_state=0)[0].reshape(40, 15, 1),
+        np.arange(40) % 4,
+    )
     repeated = sklearn.clone(model).fit(X.repeat(weights, axis=0))
     for given in (weights, weights.repeat(15)):
         model.fit(X, sample_weight=given)
@@ -226,7 +258,9 @@ def test_samples_follow_the_model():
     after_zero = states[1:][states[:-1] == 0]
     assert abs(after_zero.mean() - 0.3) < 4 * (0.21 / len(after_zero)) ** 0.5
     assert abs(X[states == 1].mean() - 0.7) < 4 * (0.21 / states.sum()) ** 0.5
-    assert abs(model.sample(lengths=[1] * n, random_state=0)[1].mean() - 0.4) < 4 * (0.24 / n) ** 0.5
+    assert (
+        abs(model.sample(lengths=[1] * n, random_state=0)[1].mean() - 0.4) < 4 * (0.24 / n) ** 0.5
+    )
 
 
 class TestGridSearch:
@@ -234,7 +268,9 @@ class TestGridSearch:
     ids = np.arange(12).repeat(30)
 
     def search(self, **options):
-        return GridSearchCV(GaussianHMM(random_state=0), {"n_components": [1, 2]}, error_score="raise", **options)
+        return GridSearchCV(
+            GaussianHMM(random_state=0), {"n_components": [1, 2]}, error_score="raise", **options
+        )
 
     def test_lists_and_routed_ids_keep_sequences_whole(self):
         folds = list(GroupKFold(3).split(range(12), groups=range(12)))
@@ -242,8 +278,12 @@ class TestGridSearch:
         rows = [[np.flatnonzero(np.isin(self.ids, side)) for side in fold] for fold in folds]
         with sklearn.config_context(enable_metadata_routing=True):
             by_ids = self.search(cv=rows).fit(self.X, sequence_ids=self.ids)
-            grouped = self.search(cv=GroupKFold(3)).fit(self.X, groups=self.ids, sequence_ids=self.ids)
-        assert_allclose(by_ids.cv_results_["mean_test_score"], by_list.cv_results_["mean_test_score"])
+            grouped = self.search(cv=GroupKFold(3)).fit(
+                self.X, groups=self.ids, sequence_ids=self.ids
+            )
+        assert_allclose(
+            by_ids.cv_results_["mean_test_score"], by_list.cv_results_["mean_test_score"]
+        )
         assert adjusted_rand_score(grouped.predict(self.X), self.states) == 1
 
     @pytest.mark.parametrize("metadata", [{"lengths": [30] * 12}, {"sequence_ids": ids}])

@@ -59,7 +59,9 @@ def test_cut_and_ragged_sequences_agree_with_log_space(rng, kind, K, scale, leng
     start = np.eye(K)[0] if kind == "left to right" else distributions(rng, K)
     transitions = transitions_of(kind, rng, K)
     parts = np.split(logs, np.cumsum(lengths)[:-1])
-    terms, filtered, smoothed, counts, tops = zip(*(log_space_chain(p, start, transitions) for p in parts))
+    terms, filtered, smoothed, counts, tops = zip(
+        *(log_space_chain(p, start, transitions) for p in parts)
+    )
     posterior = forward_backward(logs, start, transitions, lengths=lengths)
     assert_allclose(posterior.log_likelihood, np.concatenate(terms).sum(), rtol=1e-11)
     assert_allclose(posterior.filtered, np.concatenate(filtered), atol=1e-9)
@@ -74,15 +76,26 @@ def test_cut_and_ragged_sequences_agree_with_log_space(rng, kind, K, scale, leng
 
 
 def test_per_step_transitions_follow_the_sequences(rng):
-    logs, start, steps = rng.normal(size=(7, 3)), distributions(rng, 3), distributions(rng, (5, 3, 3))
+    logs, start, steps = (
+        rng.normal(size=(7, 3)),
+        distributions(rng, 3),
+        distributions(rng, (5, 3, 3)),
+    )
     together = forward_backward(logs, start, steps, lengths=[3, 4])
-    apart = forward_backward(logs[:3], start, steps[:2]), forward_backward(logs[3:], start, steps[2:])
+    apart = (
+        forward_backward(logs[:3], start, steps[:2]),
+        forward_backward(logs[3:], start, steps[2:]),
+    )
     assert_allclose(together.smoothed, np.concatenate([part.smoothed for part in apart]))
 
 
 def test_more_states_than_a_byte_holds(rng):
     logs = np.where(np.eye(300)[[299, 280, 3]] == 1, 0.0, -50)
-    assert viterbi(logs, np.full(300, 1 / 300), distributions(rng, (300, 300))).path.tolist() == [299, 280, 3]
+    assert viterbi(logs, np.full(300, 1 / 300), distributions(rng, (300, 300))).path.tolist() == [
+        299,
+        280,
+        3,
+    ]
 
 
 @pytest.mark.parametrize("function", [forward_backward, viterbi])

@@ -15,9 +15,13 @@ DIFFERENT = np.where(np.eye(9), -np.inf, 0)
 
 def graphs():
     rng, dense = np.random.default_rng(0), np.array(list(combinations(range(8), 2)))
-    yield FactorGraph.from_pairwise(rng.normal(size=(49, 2)), lattice(7), rng.normal(0, 0.5, (84, 2, 2)))
+    yield FactorGraph.from_pairwise(
+        rng.normal(size=(49, 2)), lattice(7), rng.normal(0, 0.5, (84, 2, 2))
+    )
     yield FactorGraph.from_pairwise(rng.normal(size=(8, 2)), dense, rng.normal(0, 0.4, (28, 2, 2)))
-    yield FactorGraph.from_pairwise(rng.normal(size=(25, 4)), lattice(5), rng.normal(0, 0.5, (4, 4)))
+    yield FactorGraph.from_pairwise(
+        rng.normal(size=(25, 4)), lattice(5), rng.normal(0, 0.5, (4, 4))
+    )
     yield from (random_graph(rng, scale=0.5, largest=4).graph for _ in range(3))
 
 
@@ -26,9 +30,13 @@ def test_marginals_and_draws_are_within_monte_carlo_error(graph):
     exact = JunctionTree(graph).infer({0: 0}).to_array()
     engines = [Gibbs(graph, n_sweeps=500, n_chains=1, random_state=seed) for seed in range(40)]
     averaged = np.array([engine.infer({0: 0}).to_array() for engine in engines])
-    counted = np.array([np.eye(exact.shape[1])[engine.sample(500, {0: 0})].mean(axis=0) for engine in engines])
+    counted = np.array(
+        [np.eye(exact.shape[1])[engine.sample(500, {0: 0})].mean(axis=0) for engine in engines]
+    )
     for estimates in (averaged, counted):
-        assert (abs(estimates.mean(axis=0) - exact) <= 5 * estimates.std(axis=0) / 40**0.5 + 1e-12).all()
+        assert (
+            abs(estimates.mean(axis=0) - exact) <= 5 * estimates.std(axis=0) / 40**0.5 + 1e-12
+        ).all()
     assert averaged.var(axis=0).sum() <= counted.var(axis=0).sum()
 
 
@@ -45,7 +53,9 @@ def test_two_positive_tests():
 @pytest.mark.parametrize("table", [[[0, -np.inf], [-np.inf, 0]], 60 * np.eye(2)])
 def test_chains_that_are_stuck_apart_have_not_converged(table):
     graph = FactorGraph.from_pairwise(np.zeros((2, 2)), [[0, 1]], table)
-    assert not any(Gibbs(graph, n_sweeps=50, random_state=seed).infer().converged for seed in range(30))
+    assert not any(
+        Gibbs(graph, n_sweeps=50, random_state=seed).infer().converged for seed in range(30)
+    )
 
 
 @given(seeds)
@@ -61,7 +71,9 @@ def test_a_start_is_found_exactly_when_there_is_one(seed):
 
 def test_a_hopeless_search_stops_and_says_so(monkeypatch):
     monkeypatch.setattr(_engine, "SEARCH_BUDGET", 1e4)
-    pigeons = FactorGraph.from_pairwise(np.zeros((10, 9)), list(combinations(range(10), 2)), DIFFERENT)
+    pigeons = FactorGraph.from_pairwise(
+        np.zeros((10, 9)), list(combinations(range(10), 2)), DIFFERENT
+    )
     with pytest.raises(SearchLimitError, match="bounded search"):
         Gibbs(pigeons).infer()
 

@@ -12,7 +12,9 @@ from pgmcore import _kernels
 def import_at(level):
     code = "from pgmcore._kernels import products; print(products.__file__)"
     environment = os.environ | {"PGMCORE_SIMD": level}
-    return subprocess.run([sys.executable, "-c", code], env=environment, capture_output=True, text=True)
+    return subprocess.run(
+        [sys.executable, "-c", code], env=environment, capture_output=True, text=True
+    )
 
 
 @pytest.mark.parametrize("level", _kernels.AVAILABLE)

@@ -6,7 +6,9 @@ from pgmcore._kernels.vecmath import exp_of, log_of
 
 
 def test_exp_is_within_two_ulp(rng):
-    x = np.concatenate([rng.uniform(-708, 709.78, 100_000), rng.normal(size=100_000), [-708, 709.78]])
+    x = np.concatenate(
+        [rng.uniform(-708, 709.78, 100_000), rng.normal(size=100_000), [-708, 709.78]]
+    )
     assert_array_max_ulp(exp_of(x), np.exp(x), 2)
 
 
@@ -16,7 +18,9 @@ def test_exp_at_the_edges():
 
 
 def test_log_is_within_three_ulp_subnormals_included(rng):
-    x = np.concatenate([np.exp(rng.uniform(-744, 709, 100_000)), rng.uniform(0.5, 2, 100_000), [5e-324]])
+    x = np.concatenate(
+        [np.exp(rng.uniform(-744, 709, 100_000)), rng.uniform(0.5, 2, 100_000), [5e-324]]
+    )
     assert_array_max_ulp(log_of(x), np.log(x), 3)
 
 

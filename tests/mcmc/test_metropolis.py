@@ -23,7 +23,9 @@ def gamma(x):
 def test_a_correlated_gaussian_in_mixed_units(seed):
     root = np.diag([1e-5, 1, 1e4]) @ [[1, 0, 0], [0.95, 0.3, 0], [-0.5, 0.5, 0.7]]
     whitener, mean = np.linalg.inv(root), np.array([1e-4, -3, 0])
-    trace = sample(lambda x: -0.5 * np.sum((whitener @ (x - mean)) ** 2), np.zeros(3), 4000, random_state=seed)
+    trace = sample(
+        lambda x: -0.5 * np.sum((whitener @ (x - mean)) ** 2), np.zeros(3), 4000, random_state=seed
+    )
     white = (trace["x"] - mean) @ whitener.T
     assert trace["x"].shape == (4, 4000, 3)
     assert_mean(white, 0)
@@ -42,17 +44,23 @@ def test_an_asymmetric_proposal_is_corrected():
         step = rng.normal()
         return x * np.exp(step), step
 
-    assert_mean(sample(gamma, [1.0], 4000, kernel=Metropolis(proposal=stretch), random_state=0)["x"], 3)
+    assert_mean(
+        sample(gamma, [1.0], 4000, kernel=Metropolis(proposal=stretch), random_state=0)["x"], 3
+    )
 
 
 def test_a_c_function_gives_the_same_draws_in_any_number_of_threads():
-    kind = ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_int, ctypes.POINTER(ctypes.c_double), ctypes.c_void_p)
+    kind = ctypes.CFUNCTYPE(
+        ctypes.c_double, ctypes.c_int, ctypes.POINTER(ctypes.c_double), ctypes.c_void_p
+    )
     function = kind(lambda n, x, data: -abs(x[n - 1] - ctypes.c_double.from_address(data).value))
     centre = ctypes.c_double(2.0)
     compiled = LowLevelCallable(function, ctypes.cast(ctypes.pointer(centre), ctypes.c_void_p))
     expected = sample(lambda x: -abs(x[0] - 2.0), [0.0], 500, random_state=0)["x"]
     for n_jobs in (1, 3):
-        assert_array_equal(sample(compiled, [0.0], 500, random_state=0, n_jobs=n_jobs)["x"], expected)
+        assert_array_equal(
+            sample(compiled, [0.0], 500, random_state=0, n_jobs=n_jobs)["x"], expected
+        )
 
 
 def test_the_function_may_keep_or_change_its_argument():
@@ -60,7 +68,9 @@ def test_the_function_may_keep_or_change_its_argument():
         value, x[:] = -x @ x, 99
         return value
 
-    assert_array_equal(*(sample(f, [0.0], 50, random_state=0)["x"] for f in (vandal, lambda x: -x @ x)))
+    assert_array_equal(
+        *(sample(f, [0.0], 50, random_state=0)["x"] for f in (vandal, lambda x: -x @ x))
+    )
 
 
 def test_diagnostics_against_an_autoregression(rng):
@@ -68,7 +78,9 @@ def test_diagnostics_against_an_autoregression(rng):
     for t in range(1, 20_000):
         x[:, t] += 0.8 * x[:, t - 1]
     row = Trace({"a": x}).summary()["a"]
-    assert_allclose([row["ess"], row["sd"], row["mcse"]], [80_000 / 9, 1 / 0.6, 5 / 80_000**0.5], rtol=0.1)
+    assert_allclose(
+        [row["ess"], row["sd"], row["mcse"]], [80_000 / 9, 1 / 0.6, 5 / 80_000**0.5], rtol=0.1
+    )
     assert row["rhat"] < 1.01 < 1.1 < Trace({"a": x + np.arange(4)[:, None]}).rhat()["a"]
     assert Trace({"a": x[:1]}).rhat()["a"] < 1.01
     assert Trace({"a": np.zeros((4, 100))}).rhat()["a"] == np.inf

@@ -18,14 +18,21 @@ LOOP = [(0, 1), (1, 2), (2, 3), (3, 0), (0, 2)]
 
 
 def ising(rng):
-    return IsingModel.from_params(fields=rng.normal(0, 0.4, 4), edges=LOOP, couplings=rng.normal(0, 0.5, 5))
+    return IsingModel.from_params(
+        fields=rng.normal(0, 0.4, 4), edges=LOOP, couplings=rng.normal(0, 0.5, 5)
+    )
 
 
 @pytest.mark.parametrize("kind", [MarkovRandomField, IsingModel, PottsModel])
-@pytest.mark.parametrize("settings", [{}, {"method": "pseudolikelihood"}, {"engine": BeliefPropagation}])
+@pytest.mark.parametrize(
+    "settings", [{}, {"method": "pseudolikelihood"}, {"engine": BeliefPropagation}]
+)
 def test_one_edge_without_a_penalty_is_the_table_of_counts(kind, settings):
     model = kind([(0, 1)], alpha=0, **settings)
-    for fitted in (clone(model).fit(PAIRS.repeat([4, 1, 2, 3], axis=0)), model.fit(PAIRS, sample_weight=[4, 1, 2, 3])):
+    for fitted in (
+        clone(model).fit(PAIRS.repeat([4, 1, 2, 3], axis=0)),
+        model.fit(PAIRS, sample_weight=[4, 1, 2, 3]),
+    ):
         assert_allclose(np.exp(fitted.score_samples(PAIRS)), [0.4, 0.1, 0.2, 0.3], atol=1e-6)
 
 
@@ -35,7 +42,9 @@ def test_on_a_loop_the_fit_matches_every_edges_marginal(rng):
     joint = np.exp(model.score_samples(list(np.ndindex(sizes)))).reshape(sizes)
     assert model.method_ == "likelihood" and model.converged_
     for a, b in LOOP:
-        assert_allclose(np.einsum(joint, range(4), [a, b]), pd.crosstab(X[:, a], X[:, b]) / 500, atol=1e-6)
+        assert_allclose(
+            np.einsum(joint, range(4), [a, b]), pd.crosstab(X[:, a], X[:, b]) / 500, atol=1e-6
+        )
 
 
 def test_ising_and_potts_parameters_mean_what_they_say(rng):
@@ -43,20 +52,33 @@ def test_ising_and_potts_parameters_mean_what_they_say(rng):
     spins, (a, b) = 2 * states - 1, np.transpose(LOOP)
     logs = spins @ model.fields_ + spins[:, a] * spins[:, b] @ model.couplings_
     assert_allclose(model.score_samples(states), logs - logsumexp(logs))
-    potts = PottsModel.from_params(fields=np.outer(model.fields_, [-1, 1]), edges=LOOP, couplings=2 * model.couplings_)
+    potts = PottsModel.from_params(
+        fields=np.outer(model.fields_, [-1, 1]), edges=LOOP, couplings=2 * model.couplings_
+    )
     assert_allclose(potts.score_samples(states), logs - logsumexp(logs))
-    assert_allclose(JunctionTree(potts).infer().to_array()[:, 1], np.exp(logs - logsumexp(logs)) @ states)
+    assert_allclose(
+        JunctionTree(potts).infer().to_array()[:, 1], np.exp(logs - logsumexp(logs)) @ states
+    )
 
 
 @pytest.mark.parametrize("holes", [0, 0.15])
 @pytest.mark.parametrize(
-    "settings", [{}, {"method": "pseudolikelihood"}, {"engine": partial(Gibbs, n_sweeps=300, burn_in=20, random_state=np.random.default_rng(0))}]
+    "settings",
+    [
+        {},
+        {"method": "pseudolikelihood"},
+        {"engine": partial(Gibbs, n_sweeps=300, burn_in=20, random_state=np.random.default_rng(0))},
+    ],
 )
 def test_weights_are_recovered(rng, settings, holes):
     truth = ising(rng)
-    X = np.where(rng.random((6000, 4)) < [holes, 0, 0, 0], np.nan, truth.sample(6000, random_state=0))
+    X = np.where(
+        rng.random((6000, 4)) < [holes, 0, 0, 0], np.nan, truth.sample(6000, random_state=0)
+    )
     model = IsingModel(LOOP, random_state=0, max_iter=60, **settings).fit(X)
-    assert_allclose(np.r_[model.fields_, model.couplings_], np.r_[truth.fields_, truth.couplings_], atol=0.08)
+    assert_allclose(
+        np.r_[model.fields_, model.couplings_], np.r_[truth.fields_, truth.couplings_], atol=0.08
+    )
 
 
 def test_pseudolikelihood_is_a_stacked_logistic_regression(rng):
@@ -66,13 +88,17 @@ def test_pseudolikelihood_is_a_stacked_logistic_regression(rng):
         design[v, :, v] = 2
         for e, edge in enumerate(LOOP):
             design[v, :, 4 + e] = 2 * spins[:, sum(edge) - v] if v in edge else 0
-    peer = LogisticRegression(C=1 / 3, fit_intercept=False, tol=1e-10).fit(design.reshape(-1, 9), X.T.ravel())
+    peer = LogisticRegression(C=1 / 3, fit_intercept=False, tol=1e-10).fit(
+        design.reshape(-1, 9), X.T.ravel()
+    )
     model = IsingModel(LOOP, alpha=3, method="pseudolikelihood").fit(X)
     assert_allclose(np.r_[model.fields_, model.couplings_], peer.coef_[0], atol=1e-5)
 
 
 def test_a_tied_coupling_is_recovered():
-    X = PottsModel.from_params(fields=np.zeros((16, 3)), edges=lattice(4), couplings=0.6).sample(2000, random_state=0)
+    X = PottsModel.from_params(fields=np.zeros((16, 3)), edges=lattice(4), couplings=0.6).sample(
+        2000, random_state=0
+    )
     assert_allclose(PottsModel(lattice(4), tied=True).fit(X).couplings_, 0.6, atol=0.04)
 
 
@@ -80,10 +106,14 @@ def test_a_tied_coupling_is_recovered():
 def test_missing_cells_are_filled_and_marginalised(rng, n_rows):
     model, states = ising(rng), np.array(list(np.ndindex((2,) * 4)))
     X = np.where(rng.random((n_rows, 4)) < 0.5, np.nan, rng.integers(2, size=(n_rows, 4)))
-    weights = np.exp(model.score_samples(states)) * ((X[:, None] == states) | np.isnan(X[:, None])).all(axis=2)
+    weights = np.exp(model.score_samples(states)) * (
+        (X[:, None] == states) | np.isnan(X[:, None])
+    ).all(axis=2)
     assert_allclose(np.exp(model.score_samples(X)), weights.sum(axis=1))
     assert_array_equal(model.predict(X), states[weights.argmax(axis=1)])
-    assert_allclose(model.predict_proba(X)[..., 1], weights @ states / weights.sum(axis=1, keepdims=True))
+    assert_allclose(
+        model.predict_proba(X)[..., 1], weights @ states / weights.sum(axis=1, keepdims=True)
+    )
 
 
 def test_a_frame_keeps_its_names_and_labels():
@@ -108,7 +138,9 @@ def test_a_dense_graph_says_what_is_approximate(rng):
 
 
 def test_an_impossible_row_is_named():
-    model = MarkovRandomField.from_params(unary=np.zeros((3, 2)), edges=[(0, 1)], pairwise=[[[0, -np.inf], [0, 0]]])
+    model = MarkovRandomField.from_params(
+        unary=np.zeros((3, 2)), edges=[(0, 1)], pairwise=[[[0, -np.inf], [0, 0]]]
+    )
     X = [[0, 0, 0], [0, 0, None], [0, 1, None]]
     assert model.score_samples(X)[2] == -np.inf
     with pytest.raises(ImpossibleEvidenceError, match="Row 2 "):

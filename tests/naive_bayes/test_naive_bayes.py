@@ -16,7 +16,11 @@ CASES = [
     ("GaussianNB", {"var_smoothing": 1e-9}, ["theta_", "var_", "epsilon_", "class_prior_"]),
     ("GaussianNB", {"var_smoothing": 0.1, "priors": PRIOR}, ["var_", "class_prior_"]),
     ("MultinomialNB", {}, ["feature_count_", "feature_log_prob_", "class_log_prior_"]),
-    ("MultinomialNB", {"alpha": np.linspace(0.1, 2, 64), "fit_prior": False}, ["feature_log_prob_"]),
+    (
+        "MultinomialNB",
+        {"alpha": np.linspace(0.1, 2, 64), "fit_prior": False},
+        ["feature_log_prob_"],
+    ),
     ("BernoulliNB", {}, ["feature_count_", "feature_log_prob_"]),
     ("BernoulliNB", {"binarize": 7, "class_prior": PRIOR, "alpha": 0.3}, ["feature_log_prob_"]),
     ("CategoricalNB", {}, ["category_count_", "feature_log_prob_", "n_categories_"]),
@@ -33,10 +37,14 @@ def test_agrees_with_scikit_learn(rng, name, settings, attributes, form):
     peer = getattr(sklearn.naive_bayes, name)(**settings).fit(X, y, weights)
     for attribute in [*attributes, "class_count_"]:
         pair = [getattr(model, attribute) for model in (ours, peer)]
-        assert_allclose(*(np.hstack(v) if isinstance(v, list) else v for v in pair), rtol=1e-9, atol=1e-12)
+        assert_allclose(
+            *(np.hstack(v) if isinstance(v, list) else v for v in pair), rtol=1e-9, atol=1e-12
+        )
     assert_array_equal(ours.predict(form(X)), peer.predict(X))
     for method in ("predict_proba", "predict_log_proba", "predict_joint_log_proba"):
-        assert_allclose(getattr(ours, method)(form(X)), getattr(peer, method)(X), rtol=1e-7, atol=1e-8)
+        assert_allclose(
+            getattr(ours, method)(form(X)), getattr(peer, method)(X), rtol=1e-7, atol=1e-8
+        )
 
 
 @pytest.mark.parametrize("name", ["GaussianNB", "MultinomialNB", "BernoulliNB", "CategoricalNB"])
@@ -49,10 +57,17 @@ def test_batches_add_up_to_one_fit(name):
 
 
 def test_a_later_batch_may_bring_new_labels():
-    frame, y = pd.DataFrame({"job": list("mmzaam"), "age": [1.0, 2, 3, 4, 6, 9]}), [0, 1, 0, 1, 0, 1]
+    frame, y = (
+        pd.DataFrame({"job": list("mmzaam"), "age": [1.0, 2, 3, 4, 6, 9]}),
+        [0, 1, 0, 1, 0, 1],
+    )
     model = NaiveBayes(Independent({"job": Categorical(1), "age": Gaussian()}))
     whole = model.fit(frame, y).predict_proba(frame)
-    model = sklearn.clone(model).partial_fit(frame[:3], y[:3], classes=[0, 1]).partial_fit(frame[3:], y[3:])
+    model = (
+        sklearn.clone(model)
+        .partial_fit(frame[:3], y[:3], classes=[0, 1])
+        .partial_fit(frame[3:], y[3:])
+    )
     assert_allclose(model.predict_proba(frame), whole, atol=1e-6)
 
 
@@ -79,14 +94,22 @@ def test_classes_far_apart_keep_their_variances(rng):
 
 
 def test_from_params_and_sample():
-    model = NaiveBayes.from_params(priors=[0.25, 0.75], family=Poisson.from_params([[1], [3]]), classes=["a", "b"])
+    model = NaiveBayes.from_params(
+        priors=[0.25, 0.75], family=Poisson.from_params([[1], [3]]), classes=["a", "b"]
+    )
     assert_allclose(model.predict_proba([[0]])[0, 0], 1 / (1 + 3 * np.exp(-2)))
     counts, labels = model.sample(4000, random_state=0)
     assert abs(counts[labels == "b"].mean() - 3) < 4 * (3 / 3000) ** 0.5
 
 
 @pytest.mark.parametrize(
-    ("y", "message"), [([0, 1], "y has 2"), ([0, np.nan, 1], "row 1"), (["a", None, "b"], "row 1"), ([0.5, 1, 2], "continuous")]
+    ("y", "message"),
+    [
+        ([0, 1], "y has 2"),
+        ([0, np.nan, 1], "row 1"),
+        (["a", None, "b"], "row 1"),
+        ([0.5, 1, 2], "continuous"),
+    ],
 )
 def test_bad_labels_are_named(y, message):
     with pytest.raises(ValueError, match=message):

@@ -1,0 +1,3 @@
+from pgmcore._kernels.forward_backward import ForwardBackward
+
+class LanesForwardBackward(ForwardBackward): ...

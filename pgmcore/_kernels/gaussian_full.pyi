@@ -1,0 +1,20 @@
+import numpy as np
+
+from pgmcore._kernels.columns import Columns
+from pgmcore._kernels.emission import Emission
+
+class FullGaussian(Emission):
+    def __init__(
+        self, columns: Columns, means: np.ndarray, whiteners: np.ndarray, holes: bool
+    ) -> None: ...
+
+def whiten(covariances: np.ndarray, whiteners: np.ndarray) -> int: ...
+def estimate(
+    statistics: np.ndarray,
+    means: np.ndarray,
+    covariances: np.ndarray,
+    floor: np.ndarray,
+    jitter: float,
+    fix_means: bool,
+    fix_covariances: bool,
+) -> float: ...

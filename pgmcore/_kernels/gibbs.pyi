@@ -1,0 +1,19 @@
+import numpy as np
+
+from pgmcore._kernels.graph import Graph
+
+def uniforms(seed: np.ndarray, n: int) -> np.ndarray: ...
+
+class Schedule:
+    work: float
+    def __init__(self, graph: Graph, tables: np.ndarray) -> None: ...
+
+class Chain:
+    def __init__(
+        self, schedule: Schedule, unary: np.ndarray, start: np.ndarray, seed: np.ndarray
+    ) -> None: ...
+    def advance(
+        self, n_sweeps: int, coldness: float = 1, marginals: np.ndarray | None = None
+    ) -> None: ...
+    def draw(self, out: np.ndarray, thin: int) -> None: ...
+    def current(self) -> np.ndarray: ...

@@ -1,0 +1,15 @@
+import numpy as np
+
+from pgmcore._kernels.columns import Columns
+from pgmcore._kernels.emission import Emission
+
+class LinearEmission(Emission): ...
+
+class BernoulliEmission(LinearEmission):
+    def __init__(self, columns: Columns, slopes: np.ndarray, cut: float) -> None: ...
+
+class PoissonEmission(LinearEmission):
+    def __init__(self, columns: Columns, slopes: np.ndarray) -> None: ...
+
+class MultinomialEmission(LinearEmission):
+    def __init__(self, columns: Columns, slopes: np.ndarray) -> None: ...
