@@ -68,3 +68,10 @@ def weighted_total(values: np.ndarray, weights: np.ndarray | None) -> tuple[floa
     if weights is None:
         return float(values.sum()), len(values)
     return float((np.where(weights > 0, values, 0) * weights).sum()), float(weights.sum())
+
+
+def read_only(array: np.ndarray) -> np.ndarray:
+    """A view for users of a parameter that other values derive from: it must be assigned whole."""
+    view = array.view()
+    view.flags.writeable = False
+    return view

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from pgmcore._arrays import code_type, ranges
+from pgmcore._checks import check_ordered
 from pgmcore._frames import is_missing, label_array
 from pgmcore._kernels.columns import FRACTIONAL, NEGATIVE
 from pgmcore._table import Table
@@ -17,12 +18,12 @@ SHORT_RANGE = 1 << 16  # whole numbers below this are counted and looked up, rat
 
 
 def check_categories(categories: Any, n_columns: int, name: str = "categories") -> list[np.ndarray]:
-    lists = list(categories) if np.iterable(categories) else []
+    lists = list(check_ordered(name, categories)) if np.iterable(categories) else []
     if lists and all(isinstance(c, str) or not np.iterable(c) for c in lists):
         return check_categories([categories], 1, name) * n_columns
     if len(lists) != n_columns or any(isinstance(c, str) or not np.iterable(c) for c in lists):
         raise ValueError(f"{name} must be a list of values, or {n_columns} such lists.")
-    columns = [label_array(column) for column in lists]
+    columns = [label_array(check_ordered(name, column)) for column in lists]
     for c, column in enumerate(columns):
         labels = column.tolist()
         if not labels or len(set(labels)) < len(labels) or any(map(is_missing, labels)):

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator, KeysView, Set
 from numbers import Real
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeGuard
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,10 +12,10 @@ from numpy.typing import ArrayLike
 Seed: TypeAlias = "int | np.random.Generator | np.random.RandomState | None"
 Shape: TypeAlias = tuple[int | None, ...]
 
-SUM_TOLERANCE = 1e-6
+SUM_TOLERANCE = 1e-5
 
 
-def is_whole(value: object) -> bool:
+def is_whole(value: object) -> TypeGuard[int]:
     return isinstance(value, int | np.integer) and not isinstance(value, bool)
 
 
@@ -40,6 +40,13 @@ def is_auto(value: object) -> bool:
 def check_choice(name: str, value: Any, choices: Collection[str]) -> str:
     if not isinstance(value, str) or value not in choices:
         raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}; got {value!r}.")
+    return value
+
+
+def check_ordered(name: str, value: Any) -> Any:
+    """Refuse a set, whose order can change between runs, and an iterator, which gets used up."""
+    if isinstance(value, Set | Iterator) and not isinstance(value, KeysView):
+        raise ValueError(f"{name} must be a list; got a {type(value).__name__}.")
     return value
 
 
@@ -97,7 +104,9 @@ def check_log_potentials(name: str, value: ArrayLike, shape: Shape | None) -> np
     array = check_shape(name, value, shape)
     allowed = (abs(array) < 1e290) | (array == -np.inf)
     if not allowed.all():
-        raise ValueError(f"{name} must be finite or -inf, but {locate(name, array, ~allowed)}.")
+        raise ValueError(
+            f"{name} must be -inf or within 1e290 of 0, but {locate(name, array, ~allowed)}."
+        )
     return array
 
 

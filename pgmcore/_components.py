@@ -40,8 +40,8 @@ class ComponentQueries(Estimator):
         with Workers(self.n_jobs) as workers:
             data = self._read(X, workers)
             emission = self.family_._emission(self.family_._encode(data))
-            n, weights = emission.n_rows, self._component_weights()
-            out = np.empty((n, len(weights)) if columns else n, dtype)
+            n, weights = emission.n_rows, np.asarray(self._component_weights(), dtype=float)
+            out: np.ndarray = np.empty((n, len(weights)) if columns else n, dtype)
             for row in workers.map(
                 lambda rows: kernel(emission, weights, out, *rows), split(n, row_cost(emission))
             ):

@@ -48,7 +48,8 @@ def classify_digits() -> Iterator[str]:
         model = CategoricalNB(min_categories=5).fit(X[::2], y[::2])
     yield f"Naive Bayes: fitted to {len(X[::2])} handwritten digits in {time}"
     yield f"  accuracy on {len(holes)} others: {model.score(X[1::2], y[1::2]):.1%}"
-    yield f"  with 30% of their pixels missing: {model.score(np.where(holes, np.nan, X[1::2]), y[1::2]):.1%}"
+    gappy = np.where(holes, np.nan, X[1::2])
+    yield f"  with 30% of their pixels missing: {model.score(gappy, y[1::2]):.1%}"
 
 
 def segment_photograph() -> Iterator[str]:
@@ -56,8 +57,9 @@ def segment_photograph() -> Iterator[str]:
     with Stopwatch() as time:
         model = GaussianHMM(len(SHADES), random_state=0).fit(lines)
         states = model.predict(lines).reshape(lines.shape[:2])
-    yield f"HMM: {len(SHADES)} states fitted to a photograph's {len(lines)} scan lines, and decoded, in {time}"
-    yield f"  {states.size:,} pixels; a state lasts {1 / (states[:, 1:] != states[:, :-1]).mean():.0f} of them on average"
+    yield f"HMM: {len(SHADES)} states fitted to a photograph's {len(lines)} scan lines in {time}"
+    run_length = 1 / (states[:, 1:] != states[:, :-1]).mean()
+    yield f"  {states.size:,} pixels decoded; a state lasts {run_length:.0f} of them on average"
     darkness = model.means_.sum(axis=1).argsort().argsort()
     for line in SHADES[darkness[states[10::24, ::9]]]:
         yield "  |" + "".join(line) + "|"
@@ -69,7 +71,7 @@ def denoise_digits() -> Iterator[str]:
     pixels = np.arange(64).reshape(8, 8)
     edges = [(a, a + 1) for a in pixels[:, :-1].flat] + [(a, a + 8) for a in pixels[:-1].flat]
     with Stopwatch() as fitting:
-        model = IsingModel(edges, alpha=1.0, tol=1e-4).fit(images[:-200])
+        model = IsingModel(edges, alpha=1.0).fit(images[:-200])
     noisy, likelihoods = clean ^ flips, np.array([[0.85, 0.15], [0.15, 0.85]])
     with Stopwatch() as denoising:
         engine = BeliefPropagation(model, tol=1e-4)

@@ -35,9 +35,7 @@ class Estimator(BaseEstimator):
     def _read_any(self, X: Any, workers: Workers) -> Table:
         table = read_table(X, workers)
         if table.is_sparse and not self._takes_sparse():
-            raise TypeError(
-                f"Sparse data was passed, but this {type(self).__name__} needs dense. Use X.toarray()."
-            )
+            raise TypeError(f"This {type(self).__name__} takes no sparse data. Use X.toarray().")
         return table
 
     def __sklearn_is_fitted__(self) -> bool:

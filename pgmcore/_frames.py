@@ -6,6 +6,7 @@ A column of labels becomes codes, with NaN for a missing value, beside the label
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
+from numbers import Number
 from typing import Any, TypeAlias
 
 import narwhals.stable.v2 as nw
@@ -13,10 +14,11 @@ import numpy as np
 
 Column: TypeAlias = tuple[np.ndarray, np.ndarray | None]  # values or codes, and any labels
 Matrix: TypeAlias = tuple[np.ndarray, dict[int, np.ndarray]]
+MISSING_TYPES = ("NoneType", "NAType", "NaTType")
 
 
 def is_missing(value: object) -> bool:
-    return value is None or type(value).__name__ in ("NAType", "NaTType") or value != value
+    return type(value).__name__ in MISSING_TYPES or value != value
 
 
 def label_array(labels: Sequence[Any] | np.ndarray) -> np.ndarray:
@@ -38,10 +40,16 @@ def _coded(codes: np.ndarray, labels: Sequence[Any]) -> Column:
     return values, label_array(labels)
 
 
+def is_label(kind: type) -> bool:
+    if issubclass(kind, bool) or kind.__name__ in MISSING_TYPES:
+        return kind is bool
+    return issubclass(kind, Hashable) and not issubclass(kind, Number)
+
+
 def read_objects(column: np.ndarray, name: Hashable) -> Column:
     items = column.tolist()
     kinds = set(map(type, items))
-    if not any(issubclass(kind, str | bytes | bool | np.bool_) for kind in kinds):
+    if not any(map(is_label, kinds)):
         return np.array([np.nan if is_missing(item) else float(item) for item in items]), None
     distinct = [item for item in dict.fromkeys(items) if not is_missing(item)]
     try:
@@ -53,13 +61,13 @@ def read_objects(column: np.ndarray, name: Hashable) -> Column:
     return _coded(np.array([index.get(item, -1) for item in items]), labels)
 
 
-def _read_series(series: nw.Series) -> Column:
+def _read_series(series: Any) -> Column:
     dtype, native = series.dtype, series.to_native()
     pandas = series.implementation.is_pandas_like()
     if dtype == nw.Boolean:
         return series.cast(nw.Float32).to_numpy(), np.array([False, True])
     if dtype.is_numeric():
-        plain = (dtype.is_float() or dtype.is_integer()) and not series.null_count()
+        plain = dtype not in (nw.Decimal, nw.Int128, nw.UInt128) and not series.null_count()
         return (series if plain else series.cast(nw.Float64)).to_numpy(), None
     if dtype.is_temporal() or dtype.is_nested():
         raise ValueError(
@@ -75,6 +83,8 @@ def _read_series(series: nw.Series) -> Column:
         return read_objects(np.fromiter(series.to_list(), object), series.name)
     text = series.cast(nw.String)
     names = dtype.categories if isinstance(dtype, nw.Enum) else sorted(text.drop_nulls().unique())
+    if not names:
+        return _coded(np.full(len(text), -1), [])
     codes = text.replace_strict(names, range(len(names)), return_dtype=nw.Int32).fill_null(-1)
     return _coded(codes.to_numpy(), names)
 
@@ -90,6 +100,8 @@ def read_frame(frame: nw.DataFrame) -> Matrix:
         native = frame.to_native()
         if all(isinstance(dtype, np.dtype) and dtype.kind in "fiu" for dtype in set(native.dtypes)):
             return native.to_numpy(), {}
+        if set(native.dtypes) == {np.dtype(bool)}:
+            return native.to_numpy(), dict.fromkeys(range(native.shape[1]), np.array([False, True]))
     return join([_read_series(series) for series in frame.iter_columns()])
 
 

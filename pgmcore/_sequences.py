@@ -7,12 +7,13 @@ from typing import Any
 
 import narwhals.stable.v2 as nw
 import numpy as np
+import scipy.sparse
 from numpy.typing import ArrayLike
 
 from pgmcore._arrays import offsets_of
 from pgmcore._checks import check_indices, check_sample_weight
-from pgmcore._frames import as_frame
-from pgmcore._table import Table, read_table
+from pgmcore._frames import as_frame, is_missing
+from pgmcore._table import Table
 from pgmcore.exceptions import ImpossibleEvidenceError
 
 RECIPE = (
@@ -74,9 +75,10 @@ class Sequences:
         return by_row.mean(keepdims=True), by_row / by_row.mean()
 
     def impossible(self, row: int) -> ImpossibleEvidenceError:
+        given = row if self.order is None else self.order[row]
         sequence = self.offsets.searchsorted(row, "right") - 1
         return ImpossibleEvidenceError(
-            f"The data has probability zero from row {row if self.order is None else self.order[row]} "
+            f"The data has probability zero from row {given} "
             f"(step {row - self.offsets[sequence]} of sequence {sequence})."
         )
 
@@ -90,8 +92,12 @@ def stack(X: Any, lengths: ArrayLike | None, sequence_ids: ArrayLike | None) -> 
         and len(X)
         and np.ndim(X[0]) == 2
     ):
-        rows, own = _concatenate(list(X)), [len(part) for part in X]
+        rows, own = _concatenate(list(X)), np.array([np.shape(part)[0] for part in X])
     else:
+        if isinstance(X, list) and X and np.ndim(X[0]) == 1 and len(set(map(np.size, X))) > 1:
+            raise ValueError(
+                "X's rows differ in length. If they are sequences, give each shape (n, 1)."
+            )
         return X, lengths
     if lengths is not None or sequence_ids is not None:
         raise ValueError("X is already split into sequences, so give no lengths or sequence_ids.")
@@ -109,7 +115,11 @@ def _concatenate(parts: list[Any]) -> Any:
         if layout != layouts[0]:
             raise ValueError(f"Sequence {s} has columns {layout}, but sequence 0 has {layouts[0]}.")
     if first is not None:
+        if first.implementation.is_polars():
+            return nw.get_native_namespace(first).concat(parts, how="vertical_relaxed")
         return nw.concat([nw.from_native(part) for part in parts]).to_native()
+    if scipy.sparse.issparse(parts[0]):
+        return scipy.sparse.vstack(parts)
     if any(isinstance(part, np.ma.MaskedArray) for part in parts):
         return np.ma.concatenate(parts)
     rows = np.concatenate(parts)
@@ -144,11 +154,13 @@ def _from_ids(n_rows: int, sequence_ids: ArrayLike) -> Sequences:
         raise ValueError(
             f"sequence_ids needs shape ({n_rows},), one for each row; got {ids.shape}."
         )
-    if ids.dtype.kind not in "iumM":
-        column = read_table(ids[:, None])
-        if column.has_missing:
-            raise ValueError(f"sequence_ids is missing in row {np.isnan(column.values).argmax()}.")
-        ids = column.values[:, 0]
+    if ids.dtype == object:
+        codes: dict[Any, int] = {}
+        ids = np.array(
+            [np.nan if is_missing(own) else codes.setdefault(own, len(codes)) for own in ids]
+        )
+    if (missing := ids != ids).any():
+        raise ValueError(f"sequence_ids is missing in row {missing.argmax()}.")
     starts = np.flatnonzero(np.concatenate([[True], ids[1:] != ids[:-1], [True]]))
     _, firsts, runs = np.unique(ids[starts[:-1]], return_index=True, return_inverse=True)
     if len(firsts) == len(runs):

@@ -66,7 +66,7 @@ class Table:
         """Flags for the kinds of value present. The data is read once."""
         if self._flags is None:
             if not self.is_sparse:
-                columns = self.columns
+                columns: Any = self.columns
             elif self.values.nnz:
                 columns = kernel.DenseColumns(self.values.data[:, None].astype(float, copy=False))
             else:
@@ -113,7 +113,9 @@ class Table:
 
     def numeric(self) -> Table:
         """The table with the numbers that its labels spell in place of their codes."""
-        if not self.labels:
+        if all(
+            labels.dtype == bool and labels.tolist() == [0, 1] for labels in self.labels.values()
+        ):
             return self
         values = self.values.astype(np.float64)
         for c, labels in self.labels.items():
@@ -170,7 +172,7 @@ def read_table(X: Any, workers: Workers = SERIAL) -> Table:
     if scipy.sparse.issparse(X):
         return _read_sparse(X).checked(workers)
     if isinstance(X, np.ma.MaskedArray):
-        X = np.where(np.ma.getmaskarray(X), np.nan if X.dtype.kind in "fiub" else None, X.data)
+        X = np.ma.filled(X.astype(float if X.dtype.kind in "fiub" else object), np.nan)
     if isinstance(X, list | tuple) and np.asarray(X).dtype.kind in "US":
         X = np.array(X, dtype=object)  # or NumPy would spell the numbers and NaN as text
     X = check_array(X, dtype=None, ensure_all_finite=False, input_name="X")

@@ -171,3 +171,15 @@ def test_a_failed_fit_is_named_and_changes_nothing(rng, model, X, weights, messa
     with pytest.raises(ValueError, match=message):
         model.fit(X, Y, sample_weight=weights)
     assert pickle.dumps(model) == before
+
+
+def test_a_polars_row_whose_only_text_is_missing():
+    model = NaiveBayes(Categorical()).fit(pl.DataFrame({"s": ["a", "b"]}), [0, 1])
+    assert_allclose(model.predict_proba(pl.DataFrame({"s": [None]}, schema={"s": pl.String})), 0.5)
+
+
+def test_the_members_of_independent_can_be_tuned_by_name():
+    model = Mixture(mixed_family()).set_params(family__job__alpha=2)
+    assert (
+        model.get_params()["family__job__alpha"] == model.family.families["job", "size"].alpha == 2
+    )

@@ -84,16 +84,14 @@ def measure(make, X, n_seeds, **options):
 
 
 def report(name, ours, peer):
-    print(
-        f"{name:44}{ours[0]:10.2f}{peer[0]:10.2f}{peer[0] / ours[0]:7.1f}x{ours[1] - peer[1]:+11.5f}",
-        flush=True,
-    )
+    ratio, gain = peer[0] / ours[0], ours[1] - peer[1]
+    print(f"{name:52}{ours[0]:10.2f}{peer[0]:10.2f}{ratio:7.1f}x{gain:+11.5f}", flush=True)
 
 
 def main():
     warnings.simplefilter("ignore")
     logging.disable(logging.WARNING)
-    print(f"{'':44}{'ours, ms':>10}{'peer, ms':>10}{'':8}{'gain a row':>11}")
+    print(f"{'':52}{'ours, ms':>10}{'peer, ms':>10}{'':8}{'gain a row':>11}")
     for name, X, K, kind in mixtures():
         results = [
             measure(

@@ -92,7 +92,9 @@ class EMEstimator(DensityMixin, Estimator):
             return self._read(X, workers)
         return self._read_first(X, workers)
 
-    def _set_up(self, table: Table, row_weights: np.ndarray | None, workers: Workers) -> tuple:
+    def _set_up(
+        self, table: Table, row_weights: np.ndarray | None, workers: Workers
+    ) -> tuple[Table, Family, dict[str, np.ndarray], set[str], set[str], Workers]:
         """Check the settings, and return the first arguments of a `Problem`."""
         K = check_integer("n_components", self.n_components, 1)
         family = check_family(self._make_family())._fresh()
@@ -159,7 +161,7 @@ class EMEstimator(DensityMixin, Estimator):
         total = self.family_.n_parameters()
         for name, table in self._tables.items():
             start = getattr(self, f"{name}_init")
-            cells = table.size if start is None else np.count_nonzero(start)
+            cells = table.size if start is None else int(np.count_nonzero(start))
             total += 0 if name in self._fixed_tables else cells - table.size // len(table)
         return int(total)
 

@@ -13,7 +13,7 @@ from pgmcore._kernels.discrete import normalize
 from pgmcore._progress import Progress
 from pgmcore._table import Table
 from pgmcore._threads import Workers
-from pgmcore.families import Family
+from pgmcore.families._base import SOFTENING, Family
 
 QUIET = Progress(False, 0, "")
 
@@ -35,7 +35,7 @@ class Run:
 
 @dataclass
 class Problem(ABC):
-    """`family` is prepared and `tables` are start values; `given` names those that the user chose."""
+    """`family` is prepared and `tables` are starts; `given` names those that the user chose."""
 
     data: Table
     family: Family
@@ -104,6 +104,13 @@ class Problem(ABC):
             if len(history) > 1 and -fall < history[-1] - history[-2] < tol:
                 run.converged = True
                 break
+
+    def soften(self, run: Run) -> None:
+        """Make possible again what a fit to a sample of the rows has ruled out."""
+        run.family._soften()
+        for name, start in self.tables.items():
+            if name not in self.fixed:
+                run.tables[name] = run.tables[name] + SOFTENING * (start - run.tables[name])
 
     def is_collapsed(self, run: Run) -> bool:
         if run.counts is None:

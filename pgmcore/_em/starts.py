@@ -23,26 +23,38 @@ MOST_WHITENED = 32  # columns
 def find_starts(problem: Problem, method: str, rng: np.random.Generator) -> list[Run]:
     """The start to use, then any to try if that one collapses."""
     family = problem.family
-    K, n_rows = family.n_components_, len(problem.data)
+    K, size = family.n_components_, problem.total_weight
     per_component = family._n_statistics() / K
     rows_each = min(20 + 10 * per_component / family.n_features_in_, 3000)
-    sample = problem.sample(int(max(min(n_rows / 8, 32768), 2048, K * rows_each)))
+    limit = int(max(min(size / 16, 32768), 2048, K * rows_each))
+    sample = problem.sample(limit)
     if family._is_placed or K == 1:
         labels = np.zeros(len(sample.data), dtype=np.intp)
         if K > 1:
             mixture.most_probable(family._emission(sample.data), None, labels, 0, len(labels))
-        return [sample.start(np.maximum(labels, 0))]
-    weights = sample.row_weights()
-    points = family._coordinates(sample.data, weights, rng)
-    if method != "auto":
-        return [sample.start(sample.arrange(cluster(KMeans(points, weights, K), method, rng)))]
-    entrants = int(max(1, min(2000 / per_component * n_rows / len(points), 2 * K, 8)))
-    partitions = distinct(islice(candidates(sample, points, weights, rng), entrants))
-    return tournament(sample, [sample.start(sample.arrange(labels)) for labels in partitions])
+        partitions = [np.maximum(labels, 0)]
+    else:
+        weights = sample.row_weights()
+        points = family._coordinates(sample.data, weights, rng)
+        if method != "auto":
+            partitions = [cluster(KMeans(points, weights, K), method, rng)]
+        elif family._has_given_values():
+            # Clusters have no numbers, so each pairing with the given values is a start too.
+            found = islice(candidates(sample, points, weights, rng), 4)
+            partitions = [(labels + shift) % K for labels in found for shift in range(min(K, 4))]
+        else:
+            entrants = int(max(1, min(2000 / per_component * max(size / limit, 1), 2 * K, 8)))
+            partitions = distinct(islice(candidates(sample, points, weights, rng), entrants))
+        partitions = [sample.arrange(labels) for labels in partitions]
+    runs = tournament(sample, [sample.start(labels) for labels in partitions])
+    for run in runs if sample is not problem else ():
+        problem.soften(run)
+    return runs
 
 
 def tournament(problem: Problem, runs: list[Run]) -> list[Run]:
-    n_iter, reserves = 6, []
+    n_iter = 6
+    reserves: list[Run] = []
     while len(runs) > 1:
         for run in runs:
             problem.iterate(run, n_iter, 1e-5)
@@ -87,8 +99,7 @@ def least_normal(points: np.ndarray, weights: np.ndarray) -> Iterator[np.ndarray
     Clusters show there however little of the variance lies between them. The directions are the
     eigenvectors of the fourth moments (Cardoso's FOBI).
     """
-    n, D = points.shape
-    if not 1 < D <= MOST_WHITENED or n < 10 * D:
+    if not 1 < points.shape[1] <= MOST_WHITENED:
         return
     shares = weights / weights.sum()
     points = points - shares @ points
@@ -108,7 +119,7 @@ def least_normal(points: np.ndarray, weights: np.ndarray) -> Iterator[np.ndarray
 
 def distinct(partitions: Iterator[np.ndarray]) -> list[np.ndarray]:
     """The partitions that differ by more than the numbering of their clusters."""
-    found = {}
+    found: dict[bytes, np.ndarray] = {}
     for labels in partitions:
         sums = np.bincount(labels, np.arange(len(labels)))
         found.setdefault(np.sort(sums).tobytes(), labels)

@@ -1,7 +1,7 @@
 """Loopy belief propagation, sum-product and max-product.
 
 Only the messages from factors are stored. A belief is a variable's own potential times its
-messages, and what it sends to a factor is that belief over the factor's message. Bethe's estimate is
+messages, and it sends a factor that belief over the factor's message. Bethe's estimate is
 
     log Z = sum over factors of log Z_f + sum over variables of (1 - degree) log Z_v
 
@@ -108,7 +108,9 @@ cdef class Messages:
                 residual = larger(scratch.changes[s], residual)
         return residual
 
-    cdef inline void find_cavities(self, int domain, const Strip* strip, double* out) noexcept nogil:
+    cdef inline void find_cavities(
+        self, int domain, const Strip* strip, double* out
+    ) noexcept nogil:
         cdef intp slot, s, i, n = strip.n, skip = domain == RATIOS
         cdef const double* message = self.messages + strip.messages
         for slot in range(strip.arity):
@@ -167,17 +169,22 @@ cdef class Messages:
         gather(self.beliefs, strip.beliefs, n, &beliefs[0][0])
         gather(self.beliefs, strip.beliefs + n, n, &beliefs[1][0])
         for i in range(n):
-            messages[0][i] = blend_ratio(old[n + i] + t01[i] * beliefs[1][i],
-                                         t10[i] * old[n + i] + t11[i] * beliefs[1][i], old[i], damping)
-            messages[1][i] = blend_ratio(old[i] + t10[i] * beliefs[0][i],
-                                         t01[i] * old[i] + t11[i] * beliefs[0][i], old[n + i], damping)
+            messages[0][i] = blend_ratio(
+                old[n + i] + t01[i] * beliefs[1][i], t10[i] * old[n + i] + t11[i] * beliefs[1][i],
+                old[i], damping,
+            )
+            messages[1][i] = blend_ratio(
+                old[i] + t10[i] * beliefs[0][i], t01[i] * old[i] + t11[i] * beliefs[0][i],
+                old[n + i], damping,
+            )
             changes[i] = larger(fabs(messages[0][i] - old[i]) * old[n + i],
                                 fabs(messages[1][i] - old[n + i]) * old[i]) / (old[i] * old[n + i])
         for i in range(n):
             scratch.changes[i] = larger(changes[i], scratch.changes[i])
         for e in range(2):
             for i in range(n if at_once else 0):
-                revise(RATIOS, self.beliefs + strip.beliefs[e * n + i], old[e * n + i], messages[e][i])
+                revise(RATIOS, self.beliefs + strip.beliefs[e * n + i], old[e * n + i],
+                       messages[e][i])
             copy(old + e * n, messages[e], n)
 
     def collect(self, intp start, intp stop):
@@ -191,7 +198,9 @@ cdef class Messages:
             else:
                 self.collect_range(RATIOS, False, start, stop)
 
-    cdef inline void collect_range(self, int domain, bint binary, intp start, intp stop) noexcept nogil:
+    cdef inline void collect_range(
+        self, int domain, bint binary, intp start, intp stop
+    ) noexcept nogil:
         cdef const intp* link_offsets = &self.graph.link_offsets[0]
         cdef const uint32_t* inbox = self.layout.inbox
         cdef const uint8_t* steps = self.layout.steps
@@ -204,7 +213,8 @@ cdef class Messages:
                 belief, link = self.priors[first + s], link_offsets[v]
                 while link + 4 <= link_offsets[v + 1]:
                     for r in range(4):
-                        belief = times(domain, belief, messages[inbox[link + r] + s * steps[link + r]])
+                        belief = times(domain, belief,
+                                       messages[inbox[link + r] + s * steps[link + r]])
                     link += 4
                 for r in range(link, link_offsets[v + 1]):
                     belief = times(domain, belief, messages[inbox[r] + s * steps[r]])
@@ -248,7 +258,9 @@ cdef class Messages:
                 )
         return result + total(sums, self.graph.n_variables)
 
-    cdef inline double log_strip(self, int domain, const Strip* strip, Scratch* scratch) noexcept nogil:
+    cdef inline double log_strip(
+        self, int domain, const Strip* strip, Scratch* scratch
+    ) noexcept nogil:
         cdef intp s, i, n = strip.n
         cdef double* sums = scratch.sums
         self.find_cavities(domain, strip, scratch.cavities)
@@ -269,7 +281,8 @@ cdef class Messages:
         cdef Arena arena = Arena()
         cdef Scratch scratch = self.scratch(arena)
         cdef intp[::1] starts = np.empty(self.graph.n_factors, dtype=np.intp)
-        cdef double[::1] out = np.empty(self.layout.n_messages + self.layout.skip * len(self.graph.links))
+        cdef intp size = self.layout.n_messages + self.layout.skip * len(self.graph.links)
+        cdef double[::1] out = np.empty(size)
         cdef const Strip* strip
         cdef intp s, i, row, at = 0
         for s in range(self.layout.n_strips):

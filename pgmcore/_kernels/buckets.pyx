@@ -63,7 +63,8 @@ cdef class Buckets:
                 n_inputs += 1
                 for i in range(graph.scope_offsets[item + 1] - graph.scope_offsets[item] if item < m
                                else self.buckets[item - m].n_axes):
-                    v = graph.scopes[graph.scope_offsets[item] + i] if item < m else self.buckets[item - m].axes[i]
+                    v = (graph.scopes[graph.scope_offsets[item] + i] if item < m
+                         else self.buckets[item - m].axes[i])
                     if position[v] >= 0 and seen[v] != p:
                         seen[v], j = p, n_axes
                         while j and position[axes[j - 1]] > position[v]:
@@ -90,7 +91,7 @@ cdef class Buckets:
     ) except -1:
         cdef Graph graph = self.graph
         cdef intp o, i, v, step, item, width = bucket.n_axes + 1
-        cdef intp* steps = <intp*> self.arena.zeros((count + 1) * (width + sizeof(Operand) // 8 + 1))
+        cdef intp* steps = <intp*> self.arena.zeros((count + 1) * (width + sizeof(Operand) // 4))
         cdef Operand* operand = <Operand*> (steps + (count + 1) * width)
         cdef const Bucket* child
         bucket.n_operands, bucket.operands = count + 1, operand
@@ -103,7 +104,8 @@ cdef class Buckets:
             operand.steps = steps
             if item < graph.n_factors:
                 operand.kind, operand.start = FACTOR, graph.table_starts[item]
-                for i in range(graph.scope_offsets[item + 1] - 1, graph.scope_offsets[item] - 1, -1):
+                for i in range(graph.scope_offsets[item + 1] - 1, graph.scope_offsets[item] - 1,
+                               -1):
                     v = graph.scopes[i]
                     if clamped[v] >= 0:
                         operand.start += step * clamped[v]

@@ -31,7 +31,8 @@ cdef class Chain:
         cdef intp i, j, width = self.width
         for i in range(self.K):
             for j in range(self.K):
-                out.forward[i * width + j] = out.backward[j * width + i] = self.per_step[index, i, j]
+                out.forward[i * width + j] = self.per_step[index, i, j]
+                out.backward[j * width + i] = self.per_step[index, i, j]
         for i in range(self.K * width):
             out.logs[i] = log(out.forward[i])
 
@@ -57,7 +58,8 @@ cdef class Sweep:
         with nogil:
             for g in range(first, last):
                 start, stop = self.plan.groups[g], self.plan.groups[g + 1]
-                if stop - start == 1 or self.own.forward or not self.run_in_lanes(pieces + start, stop - start):
+                if stop - start == 1 or self.own.forward or not self.run_in_lanes(pieces + start,
+                                                                                  stop - start):
                     for p in range(start, stop):
                         self.run_alone(pieces + p)
                 for p in range(max(start, self.plan.groups[first] + 1), stop):
@@ -100,7 +102,9 @@ cdef class Sweep:
             fill(out + k * self.block.stride, self.block.padded, 0)
         return self.emission.add_log_density(&self.block, relative, out)
 
-    cdef void set_lanes(self, const Piece* pieces, intp count, intp first, intp last) noexcept nogil:
+    cdef void set_lanes(
+        self, const Piece* pieces, intp count, intp first, intp last
+    ) noexcept nogil:
         # Make the block steps `first` to `last`, as [step, lane]. Spare lanes repeat the last
         # piece, and a piece that has ended repeats its last row.
         cdef intp begins[LANES]

@@ -82,7 +82,8 @@ cdef inline int scan_rows(
     for c in range(D):
         fill(tops, min(n, LINE), -INFINITY)
         for i in range((n + LINE - 1) // LINE):
-            flags |= scan_line(data + c * across + i * LINE * down, min(LINE, n - i * LINE), down, tops)
+            flags |= scan_line(data + c * across + i * LINE * down, min(LINE, n - i * LINE), down,
+                               tops)
         for i in range(min(n, LINE)):
             highest[c] = larger(tops[i], highest[c])
     return flags
@@ -92,8 +93,8 @@ cdef inline bint any_missing(const double* values, intp count, Block* block) noe
     cdef int64_t found = 0
     cdef intp c, i
     for c in range(count):
-        for i in range(block.padded):
-            found |= <int64_t> (1 if values[c * block.stride + i] != values[c * block.stride + i] else 0)
+        for i in range(c * block.stride, c * block.stride + block.padded):
+            found |= <int64_t> (1 if values[i] != values[i] else 0)
     return found
 
 

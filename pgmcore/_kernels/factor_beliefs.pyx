@@ -20,6 +20,7 @@ cdef class FactorBeliefs:
     cdef const double[::1] cavities
     cdef const intp[::1] starts
     cdef double* logs
+    cdef intp* cells
 
     def __cinit__(self, Graph graph not None, tables, cavities, starts):
         cdef intp f, at, rows, largest = 0
@@ -31,24 +32,25 @@ cdef class FactorBeliefs:
                 rows += graph.sizes[graph.scopes[at]]
             require(0 <= self.starts[f] <= self.cavities.shape[0] - rows, "cavities")
         self.arena = Arena()
-        self.logs = self.arena.doubles(largest)
+        self.logs, self.cells = self.arena.doubles(largest), self.arena.indices(largest)
 
     cdef intp score(self, intp f, const int32_t* states) noexcept nogil:
-        # Fill `logs` for the factor's cells, with -inf where `states` has chosen otherwise.
-        cdef intp at, v, s, cell, size, count = 1
+        # Fill `cells` and `logs` for the factor's cells that agree with `states`, and count them.
+        cdef intp at, v, s, i, size, choices, count = 1
         cdef const double* cavity = &self.cavities[self.starts[f]]
-        self.logs[0] = 0
+        cdef bint free
+        self.logs[0], self.cells[0] = 0, 0
         for at in range(self.graph.scope_offsets[f], self.graph.scope_offsets[f + 1]):
             v = self.graph.scopes[at]
-            size = self.graph.sizes[v]
-            for cell in range(count - 1, -1, -1):
-                for s in range(size - 1, -1, -1):
-                    self.logs[cell * size + s] = self.logs[cell] + (
-                        cavity[s] if not states or states[v] < 0 else 0 if states[v] == s else -INFINITY
-                    )
-            cavity, count = cavity + size, count * size
-        for cell in range(count):
-            self.logs[cell] += self.tables[self.graph.table_starts[f] + cell]
+            size, free = self.graph.sizes[v], not states or states[v] < 0
+            choices = size if free else 1
+            for i in range(count - 1, -1, -1):
+                for s in range(choices - 1, -1, -1):
+                    self.logs[i * choices + s] = self.logs[i] + (cavity[s] if free else 0.0)
+                    self.cells[i * choices + s] = self.cells[i] * size + (s if free else states[v])
+            cavity, count = cavity + size, count * choices
+        for i in range(count):
+            self.logs[i] += self.tables[self.graph.table_starts[f] + self.cells[i]]
         return count
 
     def counts(self):
@@ -83,7 +85,9 @@ cdef class FactorBeliefs:
                 best = cell if self.logs[cell] > self.logs[best] else best
             if self.logs[best] == -INFINITY:
                 continue
-            for at in range(self.graph.scope_offsets[f + 1] - 1, self.graph.scope_offsets[f] - 1, -1):
+            best = self.cells[best]
+            for at in range(self.graph.scope_offsets[f + 1] - 1, self.graph.scope_offsets[f] - 1,
+                            -1):
                 v = self.graph.scopes[at]
                 states[v], best = best % self.graph.sizes[v], best // self.graph.sizes[v]
         return states.base

@@ -28,7 +28,9 @@ cdef class ForwardBackward(Sweep):
 
     cdef double weight_of(self, const Piece* piece) noexcept nogil
     cdef int forward(self, const Piece* piece, double* filtered, double* predicted) except -1 nogil
-    cdef intp filter_rows(self, const Piece* piece, double* filtered, double* predicted) noexcept nogil
+    cdef intp filter_rows(
+        self, const Piece* piece, double* filtered, double* predicted
+    ) noexcept nogil
     cdef bint log_step(
         self, intp i, const Transitions* ahead, double* belief, double* filtered
     ) noexcept nogil

@@ -13,7 +13,9 @@ logarithm; that is negative, so the sign tells which it is.
 from libc.math cimport INFINITY
 
 from pgmcore._kernels.chain cimport Chain, seam_at
-from pgmcore._kernels.common cimport LANES, add, copy, fill, larger, require, set_range, smaller, swap_axes
+from pgmcore._kernels.common cimport (
+    LANES, add, copy, fill, larger, require, set_range, smaller, swap_axes,
+)
 from pgmcore._kernels.products cimport multiply, total
 from pgmcore._kernels.vecmath cimport choose, exp, exponentiate, log
 from pgmcore._kernels.vectors cimport any_below, multiply_whole, scale_whole, transform
@@ -100,7 +102,8 @@ cdef inline void smooth_scaled(
     const double* filtered, const double* predicted,
 ) noexcept nogil:
     # Step back from rows `low` to `last` of the block at `first`, passing over logarithms.
-    cdef intp row, k, width = self.width, lanes = few or LANES, groups = 1 if few else width // LANES
+    cdef intp row, k, width = self.width
+    cdef intp lanes = few or LANES, groups = 1 if few else width // LANES
     cdef double registers[2][4]
     cdef double* belief = &registers[0][0] if few else self.vectors
     cdef double* ratios = &registers[1][0] if few else self.vectors + width
@@ -168,7 +171,8 @@ cdef class ForwardBackward(Sweep):
         fill(memory + cells - self.width, self.width, 0)
         fill(memory + 2 * cells - self.width, self.width, 0)
         if self.forward(piece, memory, memory + cells) and self.smoothing:
-            self.backward(piece, memory - piece.begin * self.K, memory + cells - piece.begin * self.K)
+            self.backward(piece, memory - piece.begin * self.K,
+                          memory + cells - piece.begin * self.K)
         return 0
 
     cdef int forward(self, const Piece* piece, double* filtered, double* predicted) except -1 nogil:
@@ -194,7 +198,9 @@ cdef class ForwardBackward(Sweep):
                 filtered, predicted = filtered + done * K, predicted + done * K
         return 1
 
-    cdef intp filter_rows(self, const Piece* piece, double* filtered, double* predicted) noexcept nogil:
+    cdef intp filter_rows(
+        self, const Piece* piece, double* filtered, double* predicted
+    ) noexcept nogil:
         # The number of the block's rows before any impossible one.
         cdef intp i = 0, last = self.block.n, K = self.K, first = self.block.rows[0]
         cdef const Transitions* ahead = &self.chain.shared
@@ -273,7 +279,9 @@ cdef class ForwardBackward(Sweep):
                 self.log_likelihood[0] = -INFINITY
                 self.fail_at(first + done)
 
-    cdef int backward(self, const Piece* piece, double* filtered, double* predicted) except -1 nogil:
+    cdef int backward(
+        self, const Piece* piece, double* filtered, double* predicted
+    ) except -1 nogil:
         # The arrays are indexed by row. by_row[i + 1] is the posterior of a block's row i.
         cdef intp k, row, first, last = piece.end, K = self.K, width = self.width
         cdef double weight = self.weight_of(piece) if self.counting else 0.0

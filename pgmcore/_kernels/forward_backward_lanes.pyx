@@ -43,7 +43,8 @@ cdef class LanesForwardBackward(ForwardBackward):
         self.emissions = self.alphas + n_blocks * self.block_cells
         for lane in range(LANES):
             piece = pieces + min(lane, count - 1)
-            self.starts[lane], self.stops[lane] = piece.start - piece.begin, piece.stop - piece.begin
+            self.starts[lane] = piece.start - piece.begin
+            self.stops[lane] = piece.stop - piece.begin
             self.lasts[lane] = piece.end - 1 - piece.begin
             self.lane_weights[lane] = self.weight_of(piece) if lane < count else 0.0
         if not self.forward_lanes():
@@ -79,8 +80,9 @@ cdef class LanesForwardBackward(ForwardBackward):
                 self.shifts[k] += log(self.totals[k])
             self.find_weights(first, steps)
             for step in range(steps):
+                k = step * LANES
                 for lane in range(LANES):
-                    sums[lane] += self.shifts[step * LANES + lane] * self.totals[step * LANES + lane]
+                    sums[lane] += self.shifts[k + lane] * self.totals[k + lane]
             self.write(self.shifts, 1, first, steps, self.log_likelihoods)
             self.write(alphas + LANES, K, first, steps, self.filtered)
             self.record(alphas + LANES, first, steps, False)
@@ -212,7 +214,9 @@ cdef class LanesForwardBackward(ForwardBackward):
                 for k in range(columns):
                     out[row * columns + k] = cell[k * stride]
 
-    cdef void record(self, const double* values, intp first, intp steps, bint smoothed) noexcept nogil:
+    cdef void record(
+        self, const double* values, intp first, intp steps, bint smoothed
+    ) noexcept nogil:
         cdef const Piece* piece
         cdef intp lane, side, k, step
         cdef double* seam

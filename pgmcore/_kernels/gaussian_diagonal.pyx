@@ -9,7 +9,7 @@ from libc.math cimport M_PI
 
 from pgmcore._kernels.arena cimport Arena
 from pgmcore._kernels.columns cimport Columns
-from pgmcore._kernels.common cimport LANES, Block, fill, intp, larger, require
+from pgmcore._kernels.common cimport LANES, Block, intp, larger, require
 from pgmcore._kernels.emission cimport Emission
 from pgmcore._kernels.products cimport add_moments, add_products, total
 from pgmcore._kernels.vecmath cimport log

@@ -120,18 +120,19 @@ cdef class FullGaussian(Emission):
         cdef double* sums
         for k in range(first, first + count):
             sums = statistics + k * (1 + D + D * D)
+            copy(roots, weights, n)
             if holes:
-                self.complete(block, k, x, NULL, weights, sums + 1 + D)
-            sums[0] += total(weights, n)
+                self.complete(block, k, x, NULL, roots, sums + 1 + D)
+            sums[0] += total(roots, n)
             for i in range(n):
-                roots[i] = sqrt(weights[i])
+                roots[i] = sqrt(roots[i])
             weigh_deviations(x, D, roots, n, stride, &self.means[k, 0], deviations, sums + 1)
             add_products(deviations, D, deviations, D, n, stride, sums + 1 + D, D, True)
             weights += stride
         return 0
 
     cdef int complete(
-        self, Block* block, intp k, double* out, double* log_density, const double* weights,
+        self, Block* block, intp k, double* out, double* log_density, double* weights,
         double* scatter,
     ) except -1 nogil:
         # Copy the loaded rows to `out` with conditional means in their holes. Then either correct
@@ -155,6 +156,8 @@ cdef class FullGaussian(Emission):
                 deviation[c] = value - self.means[k, c] if value == value else 0.0
             if m == 0:
                 continue
+            if m == D and weights:
+                weights[i] = 0  # an empty row says nothing
             for a in range(m):
                 pull[a] = dot(precision + missing[a] * D, deviation, D)
                 for b in range(m):
@@ -225,12 +228,14 @@ def estimate(
                 means[k, r] += step[r]
             for r in range(D):
                 for c in range(r + 1):
-                    second[r * D + c] -= step[r] * first[c] + (first[r] - weight * step[r]) * step[c]
+                    second[r * D + c] -= (step[r] * first[c]
+                                          + (first[r] - weight * step[r]) * step[c])
             for r in range(D):
                 first[r] -= weight * step[r]
                 second[r * D + r] = larger(second[r * D + r], 0)
                 if step[r]:
-                    drift = larger(step[r] * step[r] / (second[r * D + r] / weight + floor[r]), drift)
+                    drift = larger(step[r] * step[r] / (second[r * D + r] / weight + floor[r]),
+                                   drift)
         add(pooled, &statistics[k * size], size)
         if count == K or k == K - 1:
             if pooled[0] > 0 and not fix_covariances:

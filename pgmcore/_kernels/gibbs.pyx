@@ -67,7 +67,8 @@ cdef class Schedule:
         order = keys.astype(np.min_scalar_type(keys.max())).argsort(kind="stable")
         ends = np.flatnonzero(np.diff(keys[order])) + 1
         self.order, self.bounds = order, np.union1d(np.append(ends, n), np.arange(0, n, BATCH))
-        self.work = 50 * len(self.bounds) + (n + len(graph.links)) * (0.5 if self.binary else 6)
+        cells = float(np.dot(graph.sizes, 1.0 + degrees))
+        self.work = 50 * len(self.bounds) + cells * (0.25 if self.binary else 3)
         if self.binary:
             self.find_couplings()
 
@@ -80,7 +81,8 @@ cdef class Schedule:
         for b in range(self.bounds.shape[0] - 1):
             v, n = self.order[self.bounds[b]], self.bounds[b + 1] - self.bounds[b]
             degree = graph.link_offsets[v + 1] - graph.link_offsets[v]
-            starts[b], size = size, size + round_up(degree * (n if n < FEW else round_up(n, 16)), 16)
+            starts[b], size = size, size + round_up(degree * (n if n < FEW else round_up(n, 16)),
+                                                    16)
             self.most_links = max(self.most_links, size - starts[b])
         self.neighbours = <int32_t*> self.arena.zeros(size // 2)
         self.couplings, self.biases = self.arena.zeros(size), self.arena.zeros(graph.n_variables)
@@ -134,7 +136,7 @@ cdef class Chain:
                 self.biases[i] = schedule.biases[i] + (unary[2 * v + 1] - unary[2 * v])
 
     def advance(self, intp n_sweeps, double coldness=1, double[::1] marginals=None):
-        """Sweep with the potentials raised to `coldness`, adding each conditional to `marginals`."""
+        """Sweep with the potentials raised to `coldness`. Conditionals add to `marginals`."""
         require(marginals is None or len(marginals) == self.graph.n_states, "marginals")
         cdef double* sums = NULL if marginals is None else &marginals[0]
         with nogil:
@@ -169,7 +171,8 @@ cdef class Chain:
             for b in range(self.schedule.bounds.shape[0] - 1):
                 first = self.schedule.bounds[b]
                 if self.spins:
-                    at = self.draw_binary(first, self.schedule.bounds[b + 1] - first, at, coldness, sums)
+                    at = self.draw_binary(first, self.schedule.bounds[b + 1] - first, at, coldness,
+                                          sums)
                 else:
                     self.draw_general(first, self.schedule.bounds[b + 1] - first, coldness, sums)
 
@@ -179,7 +182,7 @@ cdef class Chain:
         cdef double odds[BATCH]
         cdef double values[BATCH]
         cdef double tile[16]
-        cdef intp i, link, lane, v = self.schedule.order[first], padded = round_up(n, 16)
+        cdef intp i, link, lane, place, v = self.schedule.order[first], padded = round_up(n, 16)
         cdef intp degree = self.graph.link_offsets[v + 1] - self.graph.link_offsets[v]
         cdef const double* couplings = self.schedule.couplings + at
         cdef float* seen = self.seen
@@ -188,12 +191,14 @@ cdef class Chain:
         if n < FEW:
             fill(odds, 16, 0)
             for i in range(n):
-                odds[i] = self.biases[first + i] + mixed_dot(couplings + i * degree, seen + i * degree, degree)
+                odds[i] = self.biases[first + i] + mixed_dot(couplings + i * degree,
+                                                             seen + i * degree, degree)
         for i in range(0, padded if n >= FEW else 0, 16):
             copy(tile, self.biases + first + i, 16)
             for link in range(degree):
+                place = link * padded + i
                 for lane in range(16):
-                    tile[lane] += couplings[link * padded + i + lane] * seen[link * padded + i + lane]
+                    tile[lane] += couplings[place + lane] * seen[place + lane]
             copy(odds + i, tile, 16)
         at += round_up(degree * width, 16)
         fill_uniform(&self.streams, values, n)
@@ -210,7 +215,9 @@ cdef class Chain:
             sums[2 * v + 1] += odds[i]
         return at
 
-    cdef inline void draw_general(self, intp first, intp n, double coldness, double* sums) noexcept nogil:
+    cdef inline void draw_general(
+        self, intp first, intp n, double coldness, double* sums
+    ) noexcept nogil:
         cdef double targets[BATCH]
         cdef double totals[BATCH]
         cdef double running[BATCH]

@@ -23,7 +23,8 @@ cdef class Graph:
         cdef intp[::1] offsets = np.zeros(n + 1, dtype=np.intp)
         cdef intp[::1] ends = np.zeros(n + 2, dtype=np.intp)
         cdef double size
-        require(len(scope_offsets) == m + 1 and scope_offsets[0] == 0 and max(n, m) < 2**31, "graph")
+        require(len(scope_offsets) == m + 1 and scope_offsets[0] == 0 and max(n, m) < 2**31,
+                "graph")
         self.n_variables, self.n_factors, self.n_cells = n, m, n_cells
         self.sizes, self.scope_offsets, self.scopes = sizes, scope_offsets, scopes
         self.table_starts, self.offsets = table_starts, offsets
@@ -71,7 +72,9 @@ cdef class Graph:
                 require(least <= states[row, v] < self.sizes[v], "states")
         return 0
 
-    def log_weights(self, const double[::1] unary, const double[::1] tables, const int32_t[:, ::1] states):
+    def log_weights(
+        self, const double[::1] unary, const double[::1] tables, const int32_t[:, ::1] states
+    ):
         """The sum of the log-potentials for each row of states."""
         self.check(unary, tables)
         self.check_states(states, 0)
@@ -96,7 +99,8 @@ cdef class Graph:
                 for v in range(self.n_variables):
                     out[self.offsets[v] + states[row, v]] += weights[row]
                 for f in range(self.n_factors):
-                    out[self.n_states + cell_of(self, f, &states[row, 0], -1, &stride)] += weights[row]
+                    out[self.n_states + cell_of(self, f, &states[row, 0], -1,
+                                                &stride)] += weights[row]
         return out.base
 
     def breadth_first(self):

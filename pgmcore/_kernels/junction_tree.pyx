@@ -1,7 +1,7 @@
 """Exact inference on a tree of buckets, for one set of unary potentials or several side by side.
 
     up:    message[separator] = log sum over the variable of exp(the sum of the bucket's operands)
-    down:  P(variable, separator) = exp(the sum of the operands - message) P(separator)
+    down:  P(variable, separator) = P(separator) times the same exponentials, normalised
 
 Going up is in logarithms, so nothing underflows. A bucket's own table is never stored: each pass
 builds it a chunk at a time, in cache. Going down adds P into a twin of every operand, which gives
@@ -15,10 +15,12 @@ from libc.stdint cimport int32_t
 
 from pgmcore._kernels.arena cimport Arena
 from pgmcore._kernels.buckets cimport FACTOR, MESSAGE, UNARY, Bucket, Buckets, Operand
-from pgmcore._kernels.common cimport LANES, add, copy, fill, intp, larger, require, round_up, stride_for
+from pgmcore._kernels.common cimport (
+    LANES, add, copy, fill, intp, larger, require, round_up, stride_for,
+)
 from pgmcore._kernels.graph cimport Graph
 from pgmcore._kernels.products cimport total
-from pgmcore._kernels.vecmath cimport exp_bounded, exponentiate, log
+from pgmcore._kernels.vecmath cimport exp_bounded, exponentiate, log, scale_columns
 
 import numpy as np
 
@@ -53,15 +55,19 @@ cdef class Propagation:
     cdef intp* starts
     cdef double work
 
-    def __cinit__(self, Buckets tree not None, const double[:, ::1] unary, const double[::1] tables, poll):
-        require(len(unary) == tree.graph.n_states and len(tables) == tree.graph.n_cells, "potentials")
+    def __cinit__(
+        self, Buckets tree not None, const double[:, ::1] unary, const double[::1] tables, poll
+    ):
+        require(len(unary) == tree.graph.n_states and len(tables) == tree.graph.n_cells,
+                "potentials")
         require(0 < unary.shape[1] <= CHUNK, "sets")
         self.tree, self.graph, self.arena, self.poll = tree, tree.graph, Arena(), poll
         self.n_sets = unary.shape[1]
         cdef double[::1] messages = np.empty(<intp> tree.n_messages * self.n_sets + 1)
         cdef intp p, cells = 0, places = 0, widest = 0
         self.inputs, self.messages = (unary, tables, messages), &messages[0]
-        self.values[UNARY], self.values[FACTOR], self.values[MESSAGE] = &unary[0, 0], &tables[0], self.messages
+        self.values[UNARY], self.values[FACTOR] = &unary[0, 0], &tables[0]
+        self.values[MESSAGE] = self.messages
         for p in range(tree.n_buckets):
             self.find_chunk(tree.buckets + p)
             cells = max(cells, self.graph.sizes[tree.buckets[p].variable] * self.stride)
@@ -78,7 +84,8 @@ cdef class Propagation:
         # A chunk is the sets and as many of the last axes as fit; the others are outer.
         self.n_outer, self.chunk = bucket.n_axes, self.n_sets
         while self.n_outer and (
-            self.chunk < LANES or self.chunk * self.graph.sizes[bucket.axes[self.n_outer - 1]] <= CHUNK
+            self.chunk < LANES
+            or self.chunk * self.graph.sizes[bucket.axes[self.n_outer - 1]] <= CHUNK
         ):
             self.n_outer -= 1
             self.chunk *= self.graph.sizes[bucket.axes[self.n_outer]]
@@ -98,10 +105,12 @@ cdef class Propagation:
         for o in range(bucket.n_operands):
             operand, layout = bucket.operands + o, self.layouts + o
             self.places[o] = operand.start * self.scale(operand)
-            layout.run, layout.consecutive, layout.starts = self.n_sets, operand.kind != FACTOR, starts
+            layout.run, layout.starts = self.n_sets, starts
+            layout.consecutive = operand.kind != FACTOR
             starts[0], count = 0, 1
             for axis in range(bucket.n_axes - 1, self.n_outer - 1, -1):
-                size, step = self.graph.sizes[bucket.axes[axis]], operand.steps[axis + 1] * self.scale(operand)
+                size = self.graph.sizes[bucket.axes[axis]]
+                step = operand.steps[axis + 1] * self.scale(operand)
                 if layout.run == 1 and count == 1:
                     layout.consecutive = step == 1
                 if count == 1 and step == (layout.run if layout.consecutive else 0):
@@ -114,13 +123,14 @@ cdef class Propagation:
             starts += count
 
     cdef int move_on(self, const Bucket* bucket) except -1 nogil:
-        cdef intp o, axis, size, change
+        cdef intp o, axis, size, change, step
         for axis in range(self.n_outer - 1, -1, -1):
             size = self.graph.sizes[bucket.axes[axis]]
             change = 1 if self.digits[axis] + 1 < size else 1 - size
             self.digits[axis] += change
             for o in range(bucket.n_operands):
-                self.places[o] += change * bucket.operands[o].steps[axis + 1] * self.scale(bucket.operands + o)
+                step = bucket.operands[o].steps[axis + 1] * self.scale(bucket.operands + o)
+                self.places[o] += change * step
             if change == 1:
                 break
         self.work += (self.chunk + 20) * bucket.n_operands * self.graph.sizes[bucket.variable]
@@ -143,7 +153,7 @@ cdef class Propagation:
                        self.chunk, self.logs + s * self.stride)
 
     def collect(self, intp n_summed):
-        """Sum out the first `n_summed` variables and maximise the rest. Returns each set's result."""
+        """For each set, sum out the first `n_summed` variables and maximise the rest."""
         cdef double[::1] result = np.zeros(self.n_sets)
         cdef const Bucket* bucket
         cdef double* message
@@ -154,7 +164,8 @@ cdef class Propagation:
                     result[i] += self.values[FACTOR][self.tree.constants[p]]
             for p in range(self.tree.n_buckets):
                 bucket = self.tree.buckets + p
-                size, message = self.graph.sizes[bucket.variable], self.messages + bucket.start * self.n_sets
+                size = self.graph.sizes[bucket.variable]
+                message = self.messages + bucket.start * self.n_sets
                 self.open(bucket)
                 while message < self.messages + (bucket.start + bucket.size) * self.n_sets:
                     self.build(bucket)
@@ -175,7 +186,7 @@ cdef class Propagation:
         return result.base
 
     def distribute(self, const double[::1] weights, double[:, ::1] marginals, double[::1] counts):
-        """After summing, add each set's weighted marginals; and the factors', unless that is None."""
+        """After summing, add each set's weighted marginals, and the factors' to any `counts`."""
         require(len(weights) == marginals.shape[1] == self.n_sets, "sets")
         require(len(marginals) == self.graph.n_states, "marginals")
         require(counts is None or len(counts) == self.graph.n_cells, "counts")
@@ -195,38 +206,37 @@ cdef class Propagation:
                 self.open(bucket)
                 while at < (bucket.start + bucket.size) * self.n_sets:
                     self.build(bucket)
-                    self.pass_down(bucket, self.messages + at, &separators[at])
+                    self.pass_down(bucket, &separators[at])
                     at += self.chunk
                     self.move_on(bucket)
 
-    cdef void pass_down(self, const Bucket* bucket, const double* message, const double* separator) noexcept nogil:
-        cdef intp s, o, i, padded = round_up(self.chunk, LANES)
+    cdef void pass_down(self, const Bucket* bucket, const double* separator) noexcept nogil:
+        cdef intp s, o, i, size = self.graph.sizes[bucket.variable]
         cdef const Operand* operand
         cdef double* joint
-        cdef double* shifts = self.shifts
         cdef double* factors = self.totals
-        fill(shifts + padded - LANES, LANES, 0)
-        fill(factors + padded - LANES, LANES, 0)
+        exponentiate(self.logs, size, round_up(self.chunk, LANES), self.stride, self.shifts,
+                     factors)
         for i in range(self.chunk):
-            shifts[i], factors[i] = larger(message[i], -1e300), separator[i]
-        for s in range(self.graph.sizes[bucket.variable]):
+            factors[i] = separator[i] / larger(factors[i], 1)
+        scale_columns(self.logs, size, self.chunk, self.stride, factors)
+        for s in range(size):
             joint = self.logs + s * self.stride
-            for i in range(padded):
-                joint[i] = exp_bounded(joint[i] - shifts[i]) * factors[i]
             for o in range(bucket.n_operands):
                 operand = bucket.operands + o
                 if self.sums[operand.kind]:
                     fold(joint, self.layouts + o, self.chunk, self.sums[operand.kind]
                          + self.places[o] + s * operand.steps[0] * self.scale(operand))
 
-    def choose(self, int32_t[:, ::1] states, const intp[::1] sets, intp n_summed, const double[:, ::1] uniforms):
+    def choose(self, int32_t[:, ::1] states, const intp[::1] sets, intp n_summed,
+               const double[:, ::1] uniforms):
         """Fill in each row, for its set, going back up the order as far as `n_summed`.
 
         A variable takes its best state, or one drawn with uniforms[row, bucket] if there are any.
         """
         require(states.shape[1] == self.graph.n_variables and len(sets) == len(states), "states")
         cdef bint drawing = uniforms is not None
-        require(not drawing or (len(uniforms), uniforms.shape[1]) == (len(sets), self.tree.n_buckets), "uniforms")
+        require(not drawing or uniforms.base.shape == (len(sets), self.tree.n_buckets), "uniforms")
         cdef intp row, p, s, size, best
         cdef double top, left
         cdef const Bucket* bucket
@@ -265,7 +275,9 @@ cdef class Propagation:
                 ]
 
 
-cdef inline void spread(const double* values, const Layout* layout, intp n, double* out) noexcept nogil:
+cdef inline void spread(
+    const double* values, const Layout* layout, intp n, double* out
+) noexcept nogil:
     cdef intp r, i, run = layout.run
     cdef double value
     if run < 4:
@@ -282,7 +294,9 @@ cdef inline void spread(const double* values, const Layout* layout, intp n, doub
                 out[i] += value
 
 
-cdef inline void fold(const double* values, const Layout* layout, intp n, double* out) noexcept nogil:
+cdef inline void fold(
+    const double* values, const Layout* layout, intp n, double* out
+) noexcept nogil:
     cdef intp r, i, run = layout.run
     if run < 4:
         for i in range(run):

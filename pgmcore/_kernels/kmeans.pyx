@@ -49,7 +49,9 @@ cdef class KMeans:
             for c in range(D):
                 self.points[c * self.padded + i] = self.by_row[i * D + c] = points[i, c]
 
-    cdef inline void measure_lanes(self, const double* centre, intp first, double* out) noexcept nogil:
+    cdef inline void measure_lanes(
+        self, const double* centre, intp first, double* out
+    ) noexcept nogil:
         cdef double sums[LANES]
         cdef double deviation
         cdef intp c, lane

@@ -15,29 +15,32 @@ from pgmcore._kernels.emission cimport Emission
 from pgmcore._kernels.factorial cimport log_factorial
 from pgmcore._kernels.products cimport add_products, multiply
 from pgmcore._kernels.vecmath cimport exp, log, sum_columns
+from pgmcore._kernels.vectors cimport any_below
+
+import numpy as np
 
 
 cdef class LinearEmission(Emission):
     cdef Columns columns
     cdef Arena arena
     cdef intp n_features
-    cdef double* slopes     # with zero for -inf
+    cdef const double[::1] kept
+    cdef const double* slopes  # with zero for -inf
     cdef double* forbidden  # one where the slope is -inf, or NULL if it never is
 
-    cdef int bind(self, Columns columns, const double[:, :] slopes, intp per_column) except -1:
-        cdef intp k, j, F = slopes.shape[0], K = slopes.shape[1]
+    cdef int bind(self, Columns columns, slopes, intp per_column) except -1:
+        cdef intp j, F = slopes.shape[0], K = slopes.shape[1]
         require(K > 0 and F == per_column * columns.n_columns, "slopes")
         self.describe(columns.n_rows, K, K * F, 2 * columns.n_columns + K + 1, F + 0.03 * K * F)
         self.columns, self.n_features, self.arena = columns, F, Arena()
-        self.slopes = self.arena.zeros(K * F)
-        for j in range(F):
-            for k in range(K):
-                if slopes[j, k] > -INFINITY:
-                    self.slopes[j * K + k] = slopes[j, k]
-                    continue
-                if not self.forbidden:
-                    self.forbidden = self.arena.zeros(K * F)
-                self.forbidden[j * K + k] = 1
+        self.kept = np.ascontiguousarray(slopes).ravel()
+        self.slopes = &self.kept[0]
+        if any_below(self.slopes, K * F, -1e308):
+            self.forbidden = self.arena.doubles(2 * K * F)
+            for j in range(K * F):
+                self.forbidden[j] = self.slopes[j] == -INFINITY
+                self.forbidden[K * F + j] = 0.0 if self.forbidden[j] else self.slopes[j]
+            self.slopes = self.forbidden + K * F
         return 0
 
     cdef bint load(self, Block* block) noexcept nogil:
@@ -145,8 +148,10 @@ cdef class MultinomialEmission(LinearEmission):
 
     cdef double* probabilities
 
-    def __cinit__(self, Columns columns not None, slopes):
+    def __cinit__(self, Columns columns not None, slopes, bint holes):
         self.bind(columns, slopes, 1)
+        if not holes:
+            return
         self.probabilities = self.arena.doubles(self.n_statistics)
         cdef intp j
         for j in range(self.n_statistics):
@@ -170,7 +175,7 @@ cdef class MultinomialEmission(LinearEmission):
         cdef double* totals = self.find_totals(block)
         cdef double* masses
         cdef intp k, i, at
-        if holes:
+        if holes and self.probabilities:
             masses = self.find_masses(block, 0, self.n_components)
             for k in range(self.n_components):
                 for i in range(block.padded):
@@ -186,7 +191,7 @@ cdef class MultinomialEmission(LinearEmission):
     ) except -1 nogil:
         cdef bint holes = self.load(block)
         self.add_features(block, weights, count, statistics + first)
-        if not holes:
+        if not (holes and self.probabilities):
             return 0
         cdef intp k, c, i, at, D = self.n_features, stride = block.stride
         cdef double* totals = self.find_totals(block)

@@ -34,7 +34,9 @@ cdef class CategoricalEmission(Emission):
     cdef double* table
     cdef intp n_entries
 
-    def __cinit__(self, Columns columns not None, const double[:, :] table, const intp[::1] offsets):
+    def __cinit__(
+        self, Columns columns not None, const double[:, :] table, const intp[::1] offsets
+    ):
         cdef intp c, k, K = table.shape[1], D = columns.n_columns
         require(len(offsets) == D + 1 and offsets[0] == 0 and offsets[D] == len(table), "offsets")
         for c in range(D):
@@ -71,7 +73,8 @@ cdef class CategoricalEmission(Emission):
         if self.n_entries <= 4 * D:
             for k in range(K):
                 for i in range(block.padded // LANES):
-                    self.add_matches(block.scratch + i * LANES, stride, k, out + k * stride + i * LANES)
+                    self.add_matches(block.scratch + i * LANES, stride, k,
+                                     out + k * stride + i * LANES)
             return 0
         cdef const int* entries = self.find_entries(block)
         for k in range(0, K, 8):
@@ -134,7 +137,7 @@ cdef class CategoricalEmission(Emission):
                 c += 1
             code, ready = entry - self.offsets[c], entry % 4
             for i in range(block.padded):
-                indicators[ready * stride + i] = 1.0 if block.scratch[c * stride + i] == code else 0.0
+                indicators[ready * stride + i] = choose(block.scratch[c * stride + i] == code, 1, 0)
             if ready == 3 or entry == self.n_entries - 1:
                 add_products(indicators, ready + 1, weights, count, block.padded, stride,
                              statistics + (entry - ready) * K, K, False)
@@ -249,4 +252,5 @@ cdef class SparseEmission(Emission):
         cdef intp c, k, K = self.n_components, D = self.columns.n_columns
         for c in range(D - 1 if self.binary else -1, -1, -1):
             for k in range(K):
-                statistics[(D + c) * K + k] = larger(statistics[D * K + k] - statistics[c * K + k], 0)
+                statistics[(D + c) * K + k] = larger(statistics[D * K + k] - statistics[c * K + k],
+                                                     0)

@@ -111,7 +111,9 @@ cdef inline double shrink(const Strip* strip, Scratch* scratch, bint report) noe
     return result
 
 
-cdef inline double blend_ratio(double first, double second, double old, double damping) noexcept nogil:
+cdef inline double blend_ratio(
+    double first, double second, double old, double damping
+) noexcept nogil:
     # A weighted mean of two binary distributions, each given up to a factor, as a ratio.
     cdef double kept = damping * (first + second), taken = (1 - damping) * (1 + old)
     return (kept * old + taken * second) / (kept + taken * first)

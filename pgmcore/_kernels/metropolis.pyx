@@ -67,7 +67,7 @@ cdef class Density:
         value = self.function(array)
         if isinstance(value, float):
             return value
-        if np.size(value) != 1 or value is None:
+        if np.size(value) != 1 or np.asarray(value).dtype.kind not in "fiu":
             raise ValueError(f"log_density must return one number; got {value!r}.")
         return np.asarray(value).item()
 
@@ -91,13 +91,14 @@ cdef class Walker:
     def __cinit__(self, Density density not None, start):
         self.density, self.arena, self.scale = density, Arena(), 1
         self.position, self.log_density = np.array(start), density(start)
-        self.proposal, self.spare = self.arena.doubles(density.size), self.arena.doubles(density.size)
+        self.proposal = self.arena.doubles(density.size)
+        self.spare = self.arena.doubles(density.size)
         self.aim(np.zeros(density.size), np.broadcast_to(0.0, (density.size, density.size)))
 
     cdef double consider(self, double correction, double log_uniform) except -1 nogil:
         # Move to `proposal` or stay. Returns the probability of moving.
         cdef double value = self.density.at(self.proposal, self.spare)
-        cdef double log_ratio = value - self.log_density + correction if value > -INFINITY else value
+        cdef double log_ratio = value - self.log_density + correction
         if log_uniform < log_ratio:
             copy(&self.position[0], self.proposal, self.density.size)
             self.log_density = value

@@ -5,6 +5,7 @@ the best score: the new edges' weight, each the product of its ends' sizes (`BY_
 number (`BY_COUNT`); or the table's size (`BY_SIZE`). Noise makes different tries differ.
 """
 
+from cpython.exc cimport PyErr_CheckSignals
 from cpython.mem cimport PyMem_RawFree, PyMem_RawRealloc
 from libc.math cimport exp, log
 from libc.stdint cimport int32_t, uint8_t, uint64_t
@@ -101,6 +102,7 @@ cdef class Elimination:
 
     cdef void rescore(self, intp v) noexcept nogil:
         cdef Node* node = self.nodes + v
+        cdef const int32_t* sizes = &self.graph.sizes[0]
         cdef double fill = 0
         cdef intp i, j, a, b
         if node.log_table > HOPELESS:
@@ -111,7 +113,7 @@ cdef class Elimination:
                 for j in range(i):
                     a, b = node.neighbours[i], node.neighbours[j]
                     if not self.slot(edge(a, b))[0]:
-                        fill += <double> self.graph.sizes[a] * self.graph.sizes[b] if self.rule == 0 else 1.0
+                        fill += 1.0 if self.rule else <double> sizes[a] * sizes[b]
             if self.rule == 2:
                 node.score = node.log_table + 3 * log(self.noise[v]) + 1 if fill else 0.0
             else:
@@ -144,7 +146,7 @@ cdef class Elimination:
         cdef int32_t[::1] order = np.empty(self.graph.n_variables, dtype=np.int32)
         cdef intp v, i, j, u, count = 0
         cdef Node* node
-        cdef double cost = 0
+        cdef double cost = 0, work = 0
         with nogil:
             for v in range(self.graph.n_variables):
                 if self.nodes[v].stage >= 0:
@@ -157,6 +159,11 @@ cdef class Elimination:
                 cost += exp(min(node.log_table, 700))
                 if cost > limit:
                     break
+                work += 20 + node.count * node.count
+                if work > 1e6:
+                    work = 0
+                    with gil:
+                        PyErr_CheckSignals()
                 count, self.n_left, node.stage = count + 1, self.n_left - 1, -1
                 if self.n_left:
                     self.heap[0] = self.heap[self.n_left]

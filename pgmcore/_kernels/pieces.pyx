@@ -83,7 +83,7 @@ cdef class Plan:
             rows = 0
             for p in range(groups[g], last):
                 rows += self.pieces[p].end - self.pieces[p].begin
-            if not side_by_side or gain * rows < LANES * longest or longest * LANES * K > MOST_CELLS:
+            if not (side_by_side and LANES * longest <= min(gain * rows, MOST_CELLS / <double> K)):
                 last = groups[g] + 1
             groups[g + 1] = last
             steps[g + 1] = steps[g] + longest * (gain if last == groups[g] + 1 else LANES)

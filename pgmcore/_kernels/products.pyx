@@ -124,15 +124,18 @@ cdef void add_products(
             left, right, corner = a + r * stride, b + c * stride, out + r * out_stride + c
             height, width = a_rows - r, b_rows - c
             if height <= 2 and width <= 2 and not lower:
-                products_tile(2, 2, False, left, height, right, width, n, stride, corner, out_stride)
+                products_tile(2, 2, False, left, height, right, width, n, stride, corner,
+                              out_stride)
             elif height <= 2 and lower and c == r:
                 products_tile(2, 2, True, left, height, left, width, n, stride, corner, out_stride)
             elif lower and c == r:
                 products_tile(4, 4, True, left, height, left, width, n, stride, corner, out_stride)
             elif height <= 2:
-                products_tile(2, 4, False, left, height, right, width, n, stride, corner, out_stride)
+                products_tile(2, 4, False, left, height, right, width, n, stride, corner,
+                              out_stride)
             else:
-                products_tile(4, 4, False, left, height, right, width, n, stride, corner, out_stride)
+                products_tile(4, 4, False, left, height, right, width, n, stride, corner,
+                              out_stride)
 
 
 cdef inline void moments_tile(

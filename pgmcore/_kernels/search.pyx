@@ -34,7 +34,8 @@ cdef class Search:
         self.graph, self.tables, self.arena = graph, tables, Arena()
         self.allowed = (unary > -INFINITY).view(np.uint8)
         self.supported = np.zeros(graph.n_states, dtype=np.uint8)
-        self.idle, self.blame = np.zeros(graph.n_factors, dtype=np.uint8), np.zeros(graph.n_variables)
+        self.idle, self.blame = np.zeros(graph.n_factors,
+                                         dtype=np.uint8), np.zeros(graph.n_variables)
         self.waiting = self.arena.indices(graph.n_factors)
         self.trail = self.arena.indices(graph.n_states)
         cdef intp f, cell
@@ -42,7 +43,8 @@ cdef class Search:
         for f in range(graph.n_factors):
             if f == 0 or graph.table_starts[f] != graph.table_starts[f - 1]:
                 zeros = False
-                for cell in range(graph.table_starts[f], graph.table_starts[f] + graph.table_size(f)):
+                for cell in range(graph.table_starts[f],
+                                  graph.table_starts[f] + graph.table_size(f)):
                     zeros |= tables[cell] == -INFINITY
             if zeros:
                 self.waiting[self.n_waiting] = f
@@ -72,7 +74,8 @@ cdef class Search:
                 while live and at > first:
                     at -= 1
                     v = self.graph.scopes[at]
-                    place, rest = self.graph.offsets[v] + rest % self.graph.sizes[v], rest // self.graph.sizes[v]
+                    place = self.graph.offsets[v] + rest % self.graph.sizes[v]
+                    rest //= self.graph.sizes[v]
                     live = self.allowed[place]
                     self.supported[place] |= marking
             found |= live
@@ -101,7 +104,7 @@ cdef class Search:
             self.allowed[self.trail[self.n_trail]] = True
 
     def run(self, const intp[::1] order, const double[::1] preferences, double budget):
-        """Choose variables in `order`, each state by its preference. Returns a status and states."""
+        """Choose variables in `order`, states by preference. Returns a status and the states."""
         cdef Graph graph = self.graph
         require(len(preferences) == graph.n_states, "preferences")
         require(np.array_equal(np.bincount(order), np.ones(graph.n_variables)), "order")
@@ -136,4 +139,5 @@ cdef class Search:
                     self.rule_out(order[depth], graph.offsets[order[depth]] + states[order[depth]])
             self.propagate()
             self.undo(root)
-        return IMPOSSIBLE if depth < 0 else FOUND if depth == len(order) else UNFINISHED, states.base
+        status = IMPOSSIBLE if depth < 0 else FOUND if depth == len(order) else UNFINISHED
+        return status, states.base

@@ -27,6 +27,7 @@ cdef class Strips:
     cdef Strip* strips
     cdef uint32_t* inbox
     cdef uint8_t* steps
+    cdef const double* last_potts
     cdef int domain
     cdef intp skip, n_messages, most_rows
     cdef double log_scale

@@ -107,21 +107,25 @@ cdef class Strips:
     cdef int copy_tables(self, Strip* strip) except -1:
         cdef const int32_t* factors = &self.order[strip.first]
         cdef const double* table
+        cdef const intp* starts = &self.graph.table_starts[0]
         cdef intp i, e
         cdef double top = 0
         strip.shared = True
         for i in range(strip.n):
-            strip.shared &= self.graph.table_starts[factors[i]] == self.graph.table_starts[factors[0]]
+            strip.shared &= starts[factors[i]] == starts[factors[0]]
         cdef intp copies = 1 if strip.shared else strip.n
         strip.potts = strip.arity == 2 and strip.sizes[0] == strip.sizes[1] > 1
-        for i in range(copies):
-            table = &self.tables[self.graph.table_starts[factors[i]]]
-            strip.potts = strip.potts and is_potts(table, strip.sizes[0])
+        for i in range(copies if strip.potts else 0):
+            table = &self.tables[starts[factors[i]]]
+            if table != self.last_potts and not is_potts(table, strip.sizes[0]):
+                strip.potts = False
+                break
+            self.last_potts = table
         if strip.potts:
             strip.entries = 2
         strip.table = self.arena.doubles(strip.entries * copies)
         for i in range(copies):
-            table = &self.tables[self.graph.table_starts[factors[i]]]
+            table = &self.tables[starts[factors[i]]]
             top = table[0] if self.domain == RATIOS else 0.0
             self.log_scale += top * (strip.n // copies)
             for e in range(strip.entries):

@@ -25,6 +25,7 @@ from pgmcore._kernels.emission import CallbackEmission, Emission
 from pgmcore._table import Table, read_table
 
 MOST_PASSES = 200
+SOFTENING = 1e-6
 MOST_COORDINATES = 32  # for labels and counts, which are projected down to this
 
 
@@ -49,7 +50,7 @@ class Family(BaseEstimator, ABC):
     n_features_in_: int
 
     # The share of each row that all components get at the start, so that none begins at a zero.
-    _start_blend: ClassVar[float] = 0.0
+    _start_blend: ClassVar[float] = 1e-3
 
     def initialize(self, X: np.ndarray) -> None:
         """Learn what a fit does not change, such as a scale, from a sample of the rows."""
@@ -64,7 +65,10 @@ class Family(BaseEstimator, ABC):
 
     @abstractmethod
     def update(self, statistics: np.ndarray) -> bool | None:
-        """Set the parameters from summed statistics. Return True to ask for another pass."""
+        """Set the parameters from summed statistics. Return True to ask for another pass.
+
+        A component may have no weight at all, and must still get valid parameters.
+        """
 
     @abstractmethod
     def sample(self, components: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -95,7 +99,7 @@ class Family(BaseEstimator, ABC):
         """Get ready to fit, from `previous` if that is a warm start. Returns the encoded table."""
         data = self._encode(table)
         if previous is not None:
-            vars(self).update(vars(previous._copy()) | self.get_params(deep=False))
+            self.__dict__.update(previous._copy().__dict__ | self.get_params(deep=False))
         self.n_components_, self.n_features_in_ = setting.n_components, len(table.names)
         self._is_placed = self._is_complete = previous is not None
         sample = data.floats(spread_sample(len(data), setting.sample_weight, 4096)[0])
@@ -131,6 +135,9 @@ class Family(BaseEstimator, ABC):
     def _update(self, statistics: np.ndarray) -> bool:
         return bool(self.update(statistics.reshape(self._statistics_shape)))
 
+    def _has_given_values(self) -> bool:
+        return False
+
     def _settle(self, find_statistics: Callable[[], np.ndarray]) -> bool:
         """Update on the same weights until the family has had enough passes."""
         return any(not self._update(find_statistics()) for _ in range(MOST_PASSES))
@@ -152,6 +159,13 @@ class Family(BaseEstimator, ABC):
     def _widen(self, table: Table, statistics: np.ndarray) -> np.ndarray:
         """Make room, in the family and in earlier statistics, for what a new batch holds."""
         return statistics
+
+    def _move_unseen(self, earlier: np.ndarray, batch: np.ndarray) -> bool:
+        """Move what has no earlier statistics onto a batch. True if the batch must be recounted."""
+        return False
+
+    def _soften(self) -> None:
+        """Make possible again what a fit to a sample of the rows has ruled out."""
 
     def _log_prior(self) -> float:
         return 0.0
@@ -203,6 +217,9 @@ class CompiledFamily(Family):
 
     def _parameter_names(self) -> set[str]:
         return {self._aliases.get(name, name) for name in self._parameters}
+
+    def _has_given_values(self) -> bool:
+        return bool(self._given)
 
     def _init_name(self, name: str) -> str:
         return f"{self._aliases.get(name, name)}_init"

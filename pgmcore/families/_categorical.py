@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from pgmcore._arrays import log, offsets_of, ratio
+from pgmcore._arrays import log, offsets_of, ratio, read_only
 from pgmcore._categories import check_categories, encode, find_categories, merge_categories
 from pgmcore._checks import check_indices, check_probabilities, check_real, check_shape
 from pgmcore._frames import stack_labels
@@ -15,7 +15,7 @@ from pgmcore._kernels.discrete import choose
 from pgmcore._kernels.emission import Emission
 from pgmcore._kernels.lookup import CategoricalEmission
 from pgmcore._table import Table
-from pgmcore.families._base import CompiledFamily, projection
+from pgmcore.families._base import SOFTENING, CompiledFamily, projection
 
 MOST_CELLS = 200_000_000
 
@@ -72,7 +72,7 @@ class Categorical(CompiledFamily):
 
     @property
     def probabilities_(self) -> list[np.ndarray]:
-        return self._by_column(self._probabilities)
+        return self._by_column(read_only(self._probabilities))
 
     @probabilities_.setter
     def probabilities_(self, value: Any) -> None:
@@ -140,9 +140,10 @@ class Categorical(CompiledFamily):
             for c, start in enumerate(
                 as_tables(self.probabilities_init, self._init_name("probabilities"))
             ):
-                if c < len(categories) and c not in table.labels:
-                    if self.min_categories is not None or start.shape[1] != len(categories[c]):
-                        categories[c] = np.arange(start.shape[1])
+                if c >= len(categories) or c in table.labels:
+                    continue
+                if self.min_categories is not None or start.shape[1] != len(categories[c]):
+                    categories[c] = np.arange(start.shape[1])
         self._set_categories(categories)
         return encode(table, categories, weights)
 
@@ -165,12 +166,20 @@ class Categorical(CompiledFamily):
 
     def _widen(self, table: Table, statistics: np.ndarray) -> np.ndarray:
         before, counts = self.categories_, self._by_column(statistics)
-        merged = list(map(merge_categories, before, self._find_categories(table.dense(), None)))
+        table = table.dense()
+        blank = np.flatnonzero(table.highest() == -np.inf).tolist()
+        table = Table(table.values, table.names, table.labels | {c: before[c] for c in blank})
+        merged = list(map(merge_categories, before, self._find_categories(table, None)))
         self._set_categories([categories for categories, _ in merged])
         widened = np.zeros_like(self._probabilities)
         for new, old, (_, positions) in zip(self._by_column(widened), counts, merged):
             new[:, positions] = old
         return widened.ravel()
+
+    def _soften(self) -> None:
+        if not self._given:
+            uniform = np.repeat(1 / self._sizes, self._sizes)[:, None]
+            self._set((1 - SOFTENING) * self._probabilities + SOFTENING * uniform)
 
     def _log_prior(self) -> float:
         return (
@@ -193,5 +202,9 @@ class Categorical(CompiledFamily):
 
 def as_tables(value: Any, name: str) -> list[np.ndarray]:
     """A list of (K, n_categories) arrays, from such a list or from one array."""
-    nested = np.iterable(value) and len(value) and np.ndim(value[0]) == 2
+    nested = (
+        isinstance(value, list | tuple | np.ndarray)
+        and np.size(value[:1])
+        and np.ndim(value[0]) == 2
+    )
     return [check_shape(name, table, (None, None)) for table in (value if nested else [value])]

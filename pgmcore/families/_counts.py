@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from pgmcore._arrays import log, ratio, spread_sample
+from pgmcore._arrays import log, ratio, read_only, spread_sample
 from pgmcore._checks import (
     check_integer,
     check_non_negative,
@@ -20,7 +20,7 @@ from pgmcore._kernels import linear
 from pgmcore._kernels.emission import Emission
 from pgmcore._kernels.lookup import SparseEmission
 from pgmcore._table import Table
-from pgmcore.families._base import CompiledFamily, projection, standardize
+from pgmcore.families._base import SOFTENING, CompiledFamily, projection, standardize
 
 
 class CountFamily(CompiledFamily):
@@ -58,6 +58,10 @@ class CountFamily(CompiledFamily):
     def _halves(self, statistics: np.ndarray) -> np.ndarray:
         """The two sums that the statistics hold for each component and column."""
         return statistics.reshape(2, self.n_features_in_, -1).swapaxes(1, 2)
+
+    def _widen(self, table: Table, statistics: np.ndarray) -> np.ndarray:
+        self._check_alpha()
+        return statistics
 
     def _weighted_sum(self, logs: np.ndarray) -> float:
         return (
@@ -102,7 +106,7 @@ class Bernoulli(CountFamily):
 
     @property
     def probabilities_(self) -> np.ndarray:
-        return self._ones
+        return read_only(self._ones)
 
     @probabilities_.setter
     def probabilities_(self, value: ArrayLike) -> None:
@@ -160,6 +164,10 @@ class Bernoulli(CountFamily):
     def _log_prior(self) -> float:
         return sum(map(self._weighted_sum, self._halves(self._logs)))
 
+    def _soften(self) -> None:
+        if not self._given:
+            self._set(*((1 - SOFTENING) * p + SOFTENING / 2 for p in (self._ones, self._zeros)))
+
     def _coordinates(
         self, data: Table, weights: np.ndarray, rng: np.random.Generator
     ) -> np.ndarray:
@@ -198,7 +206,7 @@ class Poisson(CountFamily):
 
     @property
     def rates_(self) -> np.ndarray:
-        return self._rates
+        return read_only(self._rates)
 
     @rates_.setter
     def rates_(self, value: ArrayLike) -> None:
@@ -237,6 +245,10 @@ class Poisson(CountFamily):
 
     def _log_prior(self) -> float:
         return self._weighted_sum(self._slopes[: self.n_features_in_].T - self._rates)
+
+    def _soften(self) -> None:
+        if not self._given:
+            self._set(np.maximum(self._rates, SOFTENING))
 
     def _coordinates(
         self, data: Table, weights: np.ndarray, rng: np.random.Generator
@@ -286,7 +298,7 @@ class Multinomial(CountFamily):
 
     @property
     def probabilities_(self) -> np.ndarray:
-        return self._probabilities.T
+        return read_only(self._probabilities.T)
 
     @probabilities_.setter
     def probabilities_(self, value: ArrayLike) -> None:
@@ -327,7 +339,7 @@ class Multinomial(CountFamily):
     def _emission(self, data: Table) -> Emission:
         if data.is_sparse and not data.has_missing:
             return SparseEmission(data.columns, self._logs, None)
-        return linear.MultinomialEmission(data.columns, self._logs)
+        return linear.MultinomialEmission(data.columns, self._logs, data.has_missing)
 
     def _n_statistics(self) -> int:
         return self.n_components_ * self.n_features_in_
@@ -343,6 +355,10 @@ class Multinomial(CountFamily):
 
     def _log_prior(self) -> float:
         return self._weighted_sum(self._logs.T)
+
+    def _soften(self) -> None:
+        if not self._given:
+            self._set((1 - SOFTENING) * self._probabilities + SOFTENING / self.n_features_in_)
 
     def _coordinates(
         self, data: Table, weights: np.ndarray, rng: np.random.Generator

@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from pgmcore._arrays import spread_sample
+from pgmcore._arrays import ratio, read_only, spread_sample
 from pgmcore._checks import check_choice, check_finite, check_real, is_auto, locate
 from pgmcore._kernels import gaussian_diagonal, gaussian_full
 from pgmcore._kernels.emission import Emission
@@ -41,6 +41,7 @@ class Gaussian(CompiledFamily):
     """
 
     _parameters = ("means", "covariances")
+    _start_blend = 0.0
 
     def __init__(
         self,
@@ -81,7 +82,7 @@ class Gaussian(CompiledFamily):
 
     @property
     def covariances_(self) -> np.ndarray:
-        return self._covariances.reshape(self._shape())
+        return read_only(self._covariances.reshape(self._shape()))
 
     @covariances_.setter
     def covariances_(self, value: ArrayLike) -> None:
@@ -92,6 +93,14 @@ class Gaussian(CompiledFamily):
         if self._is_diagonal:
             return self.covariances_**-0.5
         return self._whiteners.swapaxes(1, 2).reshape(self._shape())
+
+    @precisions_cholesky_.setter
+    def precisions_cholesky_(self, value: ArrayLike) -> None:
+        factors = check_finite("precisions_cholesky_", value, self._shape())
+        precisions = factors**2 if self._is_diagonal else factors @ factors.swapaxes(-1, -2)
+        self._assign(
+            "covariances", self._invert(precisions, "precisions_cholesky_"), "covariances_"
+        )
 
     @property
     def precisions_(self) -> np.ndarray:
@@ -161,14 +170,17 @@ class Gaussian(CompiledFamily):
             return super()._start_value(name)
         if self.covariances_init is not None:
             raise ValueError("Give covariances_init or precisions_init, not both.")
+        return self._invert(self.precisions_init, "precisions_init")
+
+    def _invert(self, precisions: ArrayLike, argument: str) -> np.ndarray:
         inverse = self._copy()
-        inverse._assign("covariances", self.precisions_init, "precisions_init")
+        inverse._assign("covariances", precisions, argument)
         return inverse.precisions_
 
     def _survey(self, table: Table, weights: np.ndarray | None, previous: Self | None) -> Table:
         kind = check_choice("covariance_type", self.covariance_type, COVARIANCE_TYPES)
         data, K = self._encode(table), self.n_components_
-        medians, variances, spreads = describe_columns(data, weights)
+        medians, variances, spreads, self._has_scale = describe_columns(data, weights)
         if is_auto(self.reg_covar):
             self._floor = FLOOR * spreads**2
         else:
@@ -177,7 +189,7 @@ class Gaussian(CompiledFamily):
         rough = np.diag(variances) if kind in ("full", "tied") else variances
         rough = variances.mean(keepdims=True) if kind == "spherical" else rough
         if self._set_covariances(np.repeat(rough[None], 1 if kind == "tied" else K, axis=0)) >= 0:
-            name = data.names[np.argmin(variances)]
+            name = data.names[int(np.argmin(variances))]
             raise ValueError(f"Column {name!r} varies too little to square; rescale it.")
         return data
 
@@ -209,6 +221,28 @@ class Gaussian(CompiledFamily):
             )
         self._means = means
         return drift > MOST_DRIFT
+
+    def _widen(self, table: Table, statistics: np.ndarray) -> np.ndarray:
+        if is_auto(self.reg_covar) and not self._has_scale.all():
+            data, flat = self._encode(table), np.flatnonzero(~self._has_scale)
+            medians, _, spreads, varies = describe_columns(data, None)
+            weights = statistics.reshape(self.n_components_, -1)[:, 0]
+            steps = reach(
+                data, None, flat, self._means[weights.argmax()] if weights.any() else medians
+            )
+            spreads[flat] = np.where(varies[flat], spreads[flat], steps)
+            learned = ~self._has_scale & (spreads > 0)
+            self._floor = np.where(learned, FLOOR * spreads**2, self._floor)
+            self._has_scale = self._has_scale | learned
+        return statistics
+
+    def _move_unseen(self, earlier: np.ndarray, batch: np.ndarray) -> bool:
+        D = self.n_features_in_
+        n_weights = D if self._is_diagonal else 1
+        earlier, batch = (sums.reshape(self.n_components_, -1) for sums in (earlier, batch))
+        weights = np.where(earlier[:, :n_weights] > 0, 0, batch[:, :n_weights])
+        self._means = self._means + ratio(batch[:, n_weights : n_weights + D], weights, np.zeros(1))
+        return bool(weights.any())
 
     def _is_collapsed(self, weights: np.ndarray) -> bool:
         if not is_auto(self.reg_covar) or "covariances" in self._fixed:
@@ -256,10 +290,10 @@ def symmetrize(name: str, matrices: np.ndarray) -> np.ndarray:
 
 
 def describe_columns(data: Table, weights: np.ndarray | None) -> tuple[np.ndarray, ...]:
-    """Each column's median, a rough variance and a robust spread, from a bounded sample.
+    """Each column's median, rough variance and robust spread, and whether it varies.
 
     The spread is four times the least gap between deciles, which for normal data is the standard
-    deviation. A column that never varies gets 1.
+    deviation. It comes from a bounded sample. A column that never varies gets 1.
     """
     rows, shares = spread_sample(len(data), weights, 512)
     sample = data.floats(rows)
@@ -277,6 +311,21 @@ def describe_columns(data: Table, weights: np.ndarray | None) -> tuple[np.ndarra
         # A column may be so patchy that the sample has none of it.
         deciles = np.where(np.isnan(deciles), np.nan_to_num(data.highest(), neginf=0), deciles)
     gaps = deciles[1:] - deciles[:-1]
-    extent = np.where(extent > 0, extent, 1.0)
+    if not (varies := extent > 0).all():
+        extent[~varies] = reach(data, weights, np.flatnonzero(~varies), deciles[4])
+    varies = extent > 0
+    extent = np.where(varies, extent, 1.0)
     spreads = np.minimum(4 * np.where(gaps > 0, gaps, np.inf).min(axis=0), extent)
-    return deciles[4], np.maximum(0.4 * (deciles[8] - deciles[0]), spreads) ** 2, spreads
+    return deciles[4], np.maximum(0.4 * (deciles[8] - deciles[0]), spreads) ** 2, spreads, varies
+
+
+def reach(
+    data: Table, weights: np.ndarray | None, columns: np.ndarray, centres: np.ndarray
+) -> np.ndarray:
+    """How far any row with weight lies from the centre, in each of these columns."""
+    farthest, size = np.zeros(len(columns)), max(1, 2**17 // len(centres))
+    for start in range(0, len(data), size):
+        distances = abs(data.floats(slice(start, start + size))[:, columns] - centres[columns])
+        kept = distances if weights is None else distances[weights[start : start + size] > 0]
+        farthest = np.fmax(farthest, np.fmax.reduce(kept, axis=0, initial=0))
+    return farthest

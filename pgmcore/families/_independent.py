@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from pgmcore._checks import is_whole
+from pgmcore._checks import check_choice, is_whole
 from pgmcore._frames import stack_labels
 from pgmcore._kernels.emission import Emission, ProductEmission
 from pgmcore._table import Table
@@ -60,6 +60,23 @@ class Independent(CompiledFamily):
                 raise ValueError(f"The family for {key!r} has {member.n_features_in_} columns.")
         return family
 
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """With `deep`, a member's settings appear as `column__setting`, under its first column."""
+        params: dict[str, Any] = {"families": self.families}
+        for key, member in self._members() if deep else ():
+            params |= {f"{columns_of(key)[0]}__{k}": v for k, v in member.get_params().items()}
+        return params
+
+    def set_params(self, **params: Any) -> Self:
+        self.families = params.pop("families", self.families)
+        members = {str(columns_of(key)[0]): member for key, member in self._members()}
+        for name, value in params.items():
+            column, _, setting = name.rpartition("__")
+            members[check_choice(f"The column in {name!r}", column, members)].set_params(
+                **{setting: value}
+            )
+        return self
+
     def sample(self, components: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         columns = [
             c for member in self.families_.values() for c in member.sample(components, rng).T
@@ -87,7 +104,7 @@ class Independent(CompiledFamily):
         self._names = None if isinstance(names, range) else list(names)
         uses = np.bincount(np.concatenate(self._positions), minlength=len(names))
         if (uses != 1).any():
-            c = np.argmax(uses != 1)
+            c = int(np.argmax(uses != 1))
             raise ValueError(
                 f"Independent needs one family for column {names[c]!r}, not {uses[c]}."
             )
@@ -166,6 +183,17 @@ class Independent(CompiledFamily):
     def _widen(self, table: Table, statistics: np.ndarray) -> np.ndarray:
         members = zip(list(self._slices(statistics)), self._positions)
         return np.concatenate([m._widen(table.select(own), s) for (m, s), own in members])
+
+    def _move_unseen(self, earlier: np.ndarray, batch: np.ndarray) -> bool:
+        pairs = zip(self._slices(earlier), self._slices(batch))
+        return sum(member._move_unseen(old, new) for (member, old), (_, new) in pairs) > 0
+
+    def _soften(self) -> None:
+        for member in self.families_.values():
+            member._soften()
+
+    def _has_given_values(self) -> bool:
+        return any(member._has_given_values() for member in self.families_.values())
 
     def _log_prior(self) -> float:
         return sum(member._log_prior() for member in self.families_.values())

@@ -8,9 +8,11 @@ from pgmcore._arrays import ratio
 from pgmcore._kernels import gaussian_diagonal
 from pgmcore.families._gaussian import MOST_DRIFT, Gaussian
 
+UNSEEN_VARIANCE = 0.01  # of the variance within the classes
+
 
 class SmoothedGaussian(Gaussian):
-    """Adds `smoothing` times the largest column variance, or else a share of each column's own.
+    """Adds `smoothing` times the largest column variance, or else only replaces zero variances.
 
     As the floor is a function of the summed statistics, a fit in batches equals a fit at once.
     """
@@ -29,11 +31,12 @@ class SmoothedGaussian(Gaussian):
         centre = means[0] + (shares * (means - means[0])).sum(axis=0)
         within = (shares * variances).sum(axis=0)
         total = within + (shares * (means - centre) ** 2).sum(axis=0)
-        self.epsilon_ = (
-            1e-9 * np.where(total > 0, within + 1e-6 * total, 1.0)
-            if self.smoothing is None
-            else self.smoothing * total.max()
-        )
+        if self.smoothing is None:
+            # A class in which a column is constant tells nothing of its variance there.
+            unit = np.where(within > 0, within, np.where(total > 0, 1e-9 * total, 1.0))
+            self.epsilon_ = np.where(variances > 1e-15 * unit, 0.0, UNSEEN_VARIANCE * unit)
+        else:
+            self.epsilon_ = self.smoothing * total.max()
         # A class with no value in a column is given the column as a whole.
         self._means = np.where(weights > 0, means, centre)
         failed = self._set_covariances(np.where(weights > 0, variances, total) + self.epsilon_)

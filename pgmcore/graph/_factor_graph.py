@@ -12,7 +12,13 @@ from numpy.typing import ArrayLike
 
 from pgmcore._arrays import log
 from pgmcore._categories import check_categories, show
-from pgmcore._checks import check_indices, check_integer, check_log_potentials, check_non_negative
+from pgmcore._checks import (
+    check_indices,
+    check_integer,
+    check_log_potentials,
+    check_non_negative,
+    check_ordered,
+)
 from pgmcore.graph._flat import FlatGraph
 from pgmcore.graph._variables import Variables
 
@@ -127,23 +133,25 @@ class FactorGraph:
 
         Adding a table twice counts it twice. Equal tables are stored once.
         """
-        names = (
-            [variables] if isinstance(variables, str) or not np.iterable(variables) else variables
-        )
+        names = check_ordered("variables", variables)
+        if isinstance(names, str) or not np.iterable(names):
+            names = [names]
         scope = [self._index(name) for name in names]
         if not scope or len(set(scope)) < len(scope):
             raise ValueError(f"A factor needs one or more distinct variables; got {variables!r}.")
         if (log_potentials is None) == (potentials is None):
             raise ValueError("Give either log_potentials or potentials.")
         shape, name = tuple(self._sizes[v] for v in scope), f"The table on {show(list(names))}"
-        if log_potentials is not None:
-            table = check_log_potentials(name, log_potentials, shape)
-        else:
-            table = log(check_non_negative(name, potentials, shape))
+        given: Any = (
+            log_potentials
+            if potentials is None
+            else log(check_non_negative(name, potentials, shape))
+        )
+        table = check_log_potentials(name, given, shape)
         self._singles.setdefault((shape, table.tobytes()), []).append(scope)
         self._flat = None
 
-    def add_factors(self, scopes: ArrayLike, log_potentials: ArrayLike) -> None:
+    def add_factors(self, scopes: Any, log_potentials: ArrayLike) -> None:
         """Add many factors of one shape at once.
 
         Parameters
@@ -154,20 +162,18 @@ class FactorGraph:
             One table that all share, or a first axis with one each.
         """
         if self._positions is not None:
-            scopes = [[self._index(name) for name in scope] for scope in scopes]  # type: ignore[union-attr]
+            scopes = [[self._index(name) for name in scope] for scope in scopes]
         positions = check_indices("scopes", scopes, 0, self.n_variables - 1)
         if positions.ndim != 2 or not positions.size:
             raise ValueError(f"scopes must have shape (n_factors, arity); got {positions.shape}.")
         self._add_batch("scopes", positions, "log_potentials", log_potentials)
 
     def log_weight(self, states: ArrayLike) -> np.ndarray | float:
-        """The sum of the log-potentials for a state number of each variable, or for rows of them."""
+        """The sum of the log-potentials at each variable's state number, or at rows of those."""
         flat = self._flatten()
         codes = check_indices("states", states, 0, MOST_STATES)
         if codes.shape[-1:] != (self.n_variables,) or (codes >= flat.variables.sizes).any():
-            raise ValueError(
-                f"states must hold a valid state of each of {self.n_variables} variables."
-            )
+            raise ValueError(f"states must be {self.n_variables} valid state numbers.")
         return flat.log_weights(codes.reshape(-1, self.n_variables)).reshape(codes.shape[:-1])[()]
 
     def _index(self, name: Hashable) -> int:
@@ -187,7 +193,8 @@ class FactorGraph:
         shape, tables = tuple(sizes[0].tolist()), check_log_potentials(table_name, values, None)
         if tables.shape not in (shape, (len(scopes), *shape)):
             raise ValueError(
-                f"{table_name} must have shape {shape} or {(len(scopes), *shape)}; got {tables.shape}."
+                f"{table_name} must have shape {shape} or {(len(scopes), *shape)}; "
+                f"got {tables.shape}."
             )
         self._batches.append((scopes.astype(np.int32), tables.reshape(-1, *shape)))
         self._flat = None
@@ -199,7 +206,8 @@ class FactorGraph:
         if not 0 < variables.offsets[-1] <= MOST_STATES:
             raise ValueError(f"A graph needs from 1 to {MOST_STATES:,} states in all.")
         unary, tables, n_cells = np.zeros(variables.offsets[-1]), [np.empty(0)], 0
-        runs, pooled = [], defaultdict(list)
+        runs: list[tuple[np.ndarray, np.ndarray]] = []
+        pooled: dict[tuple[int, ...], list] = defaultdict(list)
         singles = (
             (np.array(scopes), np.frombuffer(cells).reshape(1, *shape))
             for (shape, cells), scopes in self._singles.items()

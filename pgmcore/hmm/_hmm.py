@@ -69,9 +69,10 @@ class BaseHMM(EMEstimator):
                 if weights is None
                 else sequences.scatter(row_weights(sequences, weights, powers))
             )
-            data, *model = self._set_up(table, by_row, workers)
+            parts = self._set_up(table, by_row, workers)
             self._fit(
-                ChainProblem(sequences.gather(data), *model, sequences, weights, powers), table
+                ChainProblem(sequences.gather(parts[0]), *parts[1:], sequences, weights, powers),
+                table,
             )
         self._fitted_with_ids = sequence_ids is not None and len(sequences) > 1
         return self
@@ -170,7 +171,7 @@ class BaseHMM(EMEstimator):
         with Workers(self.n_jobs) as workers:
             sweeper, model = self._bind(X, lengths, ids, workers)
             out = np.empty((sweeper.sequences.n_rows, self.family_.n_components_))
-            sweeper.forward_backward(*model, relative=True, **{output: out})
+            sweeper.forward_backward(*model, strict=True, relative=True, **{output: out})
         return sweeper.sequences.scatter(out)
 
     def _totals(

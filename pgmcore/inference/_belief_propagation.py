@@ -102,14 +102,14 @@ class BeliefPropagation(Engine):
                     residuals = [messages.send(*part, damping, True, True) for part in strips[::-1]]
                     residuals += [messages.send(*part, damping, True) for part in strips]
                 workers.map(lambda part: messages.collect(*part), variables)
-                residual = max(residuals)
+                residual = max(residuals) / (1 - damping)
                 progress.advance(residual=residual)
                 if residual < self.tol:
                     break
         log_beliefs = messages.log_beliefs()
         if log_beliefs.min() == -np.inf:
             evidence.require_states(log_beliefs)
-        settled = residual < 1e-13 or (self.schedule == "sequential" and not damping)
+        settled = residual < 1e-12 or (self.schedule == "sequential" and not damping)
         exact = self._is_forest and settled
         return messages, log_beliefs, n_iter, exact or residual < self.tol, exact
 

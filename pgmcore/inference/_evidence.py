@@ -32,8 +32,8 @@ class Evidence:
             unary = unary.copy()
             for name, value in evidence.items():
                 v = variables.index(name)
-                if isinstance(value, list | np.ndarray) or (
-                    isinstance(value, tuple) and value not in variables.states(v)
+                if np.ndim(value) and not (
+                    isinstance(value, tuple) and value in variables.states(v)
                 ):
                     shape = (int(variables.sizes[v]),)
                     weights = check_non_negative(f"The likelihood of {name!r}", value, shape)
@@ -45,7 +45,10 @@ class Evidence:
             weights = check_non_negative("evidence", evidence, (len(variables), widest))
             unary = unary + log(weights[np.arange(widest) < variables.sizes[:, None]])
         elif evidence is not None:
-            given = check_indices("evidence", evidence, -1, 2**31 - 1)
+            numbers: np.ndarray = np.ma.asarray(evidence, dtype=float).filled(np.nan)
+            given = check_indices(
+                "evidence", np.where(np.isnan(numbers), -1, numbers), -1, 2**31 - 1
+            )
             if given.shape != codes.shape:
                 raise ValueError(f"evidence must be a dict, or {len(codes)} state numbers.")
             if (beyond := given >= variables.sizes).any():

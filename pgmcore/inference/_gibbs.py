@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import numpy as np
@@ -17,6 +18,7 @@ from pgmcore.inference._results import Beliefs
 
 Result = TypeVar("Result")
 MOST_RHAT = 1.05
+N_SCOUTS = 32
 
 
 class Gibbs(Engine):
@@ -24,8 +26,8 @@ class Gibbs(Engine):
 
     Marginals average the conditional distributions rather than the draws (Rao-Blackwell). They
     are `converged` if the halves of all chains agree: every state's split R-hat is below 1.05.
-    The chains start in states as different as the zeros in the tables allow, so chains that zeros
-    keep apart show. `map` anneals each chain.
+    The chains start in different states. If the tables hold zeros, short chains from further
+    starts also look for parts that the zeros cut off. `map` anneals each chain.
 
     Parameters
     ----------
@@ -107,7 +109,22 @@ class Gibbs(Engine):
         marginals = np.average(halves, axis=0, weights=lengths * self.n_chains)
         within = (halves * (1 - halves)).mean(axis=0)
         converged = (halves.var(axis=0, ddof=1) <= (MOST_RHAT**2 - 1) * within + 1e-6).all()
+        if converged and counts is None and graph.tables.min(initial=0) == -np.inf:
+            converged = not self._finds_a_trap(evidence, marginals)
         return Beliefs(graph.variables, marginals, None, False, bool(converged), self.n_sweeps)
+
+    def _finds_a_trap(self, evidence: Evidence, marginals: np.ndarray) -> bool:
+        """Whether a short chain from some other start stays where these marginals do not."""
+        length = min(self.n_sweeps, 100)
+
+        def stays_away(_: int, run: Runner) -> bool:
+            sums = np.zeros(len(marginals))
+            for start, stop in run.slices(length):
+                run.chain.advance(stop - start, 1.0, sums)
+            own = sums / length
+            return bool(((own - marginals) ** 2 > 10 * own * (1 - own) + 0.2).any())
+
+        return any(self._run(evidence, N_SCOUTS, length, stays_away))
 
     def _map(self, evidence: Evidence) -> tuple[np.ndarray, bool]:
         stages = np.geomspace(0.3, 30, min(self.n_sweeps, 50))
@@ -130,10 +147,11 @@ class Gibbs(Engine):
     ) -> list[Result]:
         graph, rng = self._graph, check_random_state(self.random_state)
         schedule = Schedule(graph.structure, graph.tables)
-        # A variable's states take turns, from a random one, to be a chain's first choice.
+        # The two chains of a pair prefer different states of every variable.
         sizes, chains = graph.variables.sizes, []
-        turns = rng.integers(2**30, size=len(sizes), dtype=np.int32)
         for number in range(n_chains):
+            if number % 2 == 0:
+                turns = rng.integers(2**30, size=len(sizes), dtype=np.int32)
             preferences = rng.random(len(graph.unary))
             preferences[graph.variables.offsets[:-1] + (turns + number) % sizes] = 1
             start = self._find_possible(evidence, preferences, rng)
@@ -151,18 +169,14 @@ class Gibbs(Engine):
             return workers.map(run_chain, range(n_chains))
 
 
+@dataclass
 class Runner:
     """Takes a chain through its sweeps in slices, short enough for Ctrl-C and a progress bar."""
 
-    def __init__(
-        self, chain: Chain, sweep_cost: float, workers: Workers, progress: Progress
-    ) -> None:
-        self.chain, self.sweep_cost, self.workers, self.progress = (
-            chain,
-            sweep_cost,
-            workers,
-            progress,
-        )
+    chain: Chain
+    sweep_cost: float
+    workers: Workers
+    progress: Progress
 
     def advance(self, n_sweeps: int, coldness: float = 1.0) -> None:
         for start, stop in self.slices(n_sweeps):

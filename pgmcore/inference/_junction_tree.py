@@ -83,7 +83,7 @@ class JunctionTree(Engine):
             run.choose(draws[start:stop], np.zeros(stop - start, dtype=np.intp), 0, uniforms)
         return draws
 
-    def _order(self, codes: np.ndarray, limit: float = MOST_CELLS) -> Order:
+    def _order(self, codes: np.ndarray, limit: float) -> Order:
         stages = np.where(codes < 0, 0, -1).astype(np.int32)
         last, key = self._last, stages.tobytes()
         if last is None or last[0] != key or last[1].variables is None:
@@ -96,8 +96,11 @@ class JunctionTree(Engine):
         return self._order(codes, 100 * limit).cells <= limit
 
     def _compile(self, codes: np.ndarray) -> Buckets:
-        order = self._order(codes)
-        size = f"tables of more than {order.cells:.3g} cells"
+        # A table is its message times its variable's size, so more cells than this cannot fit.
+        order = self._order(
+            codes, min(MOST_CELLS, self.memory_limit * self._graph.structure.widest)
+        )
+        size = f"tables of {order.cells:.3g} cells or more, beyond memory_limit"
         if order.variables is not None:
             tree = Buckets(self._graph.structure, order.variables, codes, self._active)
             if 16 * tree.n_messages <= self.memory_limit:

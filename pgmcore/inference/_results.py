@@ -55,6 +55,13 @@ class Beliefs(ByVariable[np.ndarray]):
     def __getitem__(self, variable: Hashable) -> np.ndarray:
         return self._variables.own(self._marginals, self._index(variable))
 
+    def __eq__(self, other: object) -> bool:
+        return (
+            isinstance(other, Beliefs)
+            and list(self) == list(other)
+            and np.array_equal(self._marginals, other._marginals)
+        )
+
     def to_array(self) -> np.ndarray:
         """All marginals as [variable, state]. Smaller variables are padded with zeros."""
         return self._variables.spread(self._marginals)

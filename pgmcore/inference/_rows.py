@@ -27,12 +27,13 @@ class RowQueries:
     def __init__(self, graph: FlatGraph, n_jobs: int | None) -> None:
         self.graph, self.exact = graph, JunctionTree(graph, n_jobs=n_jobs)
         self.loopy: BeliefPropagation | None = None
+        self.converged = True
 
     def warn_if_approximate(self, what: str) -> None:
         if self.loopy is not None:
             warnings.warn(
                 f"{what} is approximate: exact inference on this graph is too costly, so it comes "
-                "from belief propagation.",
+                f"from belief propagation{'' if self.converged else ', which did not converge'}.",
                 ApproximationWarning,
                 stacklevel=3,
             )
@@ -54,6 +55,8 @@ class RowQueries:
         out, rows = codes.copy(), np.flatnonzero((codes < 0).any(axis=1))
         if len(rows):
             out[rows] = self._solve(codes, "mode", rows)
+        if (logs := self.graph.log_weights(out)).min() == -np.inf:
+            raise impossible(int(logs.argmin()))
         return out
 
     def _solve(self, codes: np.ndarray, query: str, numbers: np.ndarray) -> np.ndarray:
@@ -92,6 +95,7 @@ class RowQueries:
                     yield engine._map(evidence)[0]
                 else:
                     beliefs = engine._infer(evidence, None)
+                    self.converged &= beliefs.converged
                     yield beliefs._marginals if query == "marginals" else beliefs.log_partition
             except ImpossibleEvidenceError:
                 if query != "log_partition":

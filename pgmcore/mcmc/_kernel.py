@@ -18,6 +18,9 @@ class ChainState(Protocol):
         must not change them.
         """
 
+    def warm_up_again(self) -> bool:
+        """After a warm-up: if the chain was still on its way, get ready for another and say so."""
+
 
 class Kernel(ABC):
     """The settings of a way to move a chain. It holds no state, so one serves many chains."""

@@ -45,6 +45,8 @@ class Metropolis(Kernel):
         self, density: Density, position: np.ndarray, warmup: int, rng: np.random.Generator
     ) -> ChainState:
         if self.proposal is not None:
+            if not callable(self.proposal):
+                raise ValueError(f"proposal must be callable; got {self.proposal!r}.")
             return OwnProposal(Walker(density, position), self.proposal, rng)
         if self.scale is None:
             scales = probe(density, position) * 2.38 / len(position) ** 0.5
@@ -61,7 +63,7 @@ class Metropolis(Kernel):
 
 
 def probe(density: Density, position: np.ndarray) -> np.ndarray:
-    """For each coordinate, a step that changes the log-density by about a half, whatever its units."""
+    """For each coordinate, a step that changes the log-density by about a half."""
     centre, scales = density(position), np.maximum(abs(position) / 16, 1.0)
 
     def too_far(axis: int) -> bool:
@@ -79,6 +81,8 @@ def probe(density: Density, position: np.ndarray) -> np.ndarray:
 
 class RandomWalk:
     """`root` shapes the steps. `leap_share` of the moves are leaps, from `centre` by `spread`."""
+
+    batch: list[np.ndarray]  # the moves, log-uniforms and kinds that are drawn but not yet used
 
     def __init__(
         self, walker: Walker, root: np.ndarray, n_tuned: int, rng: np.random.Generator
@@ -121,6 +125,21 @@ class RandomWalk:
         moves[leaps] = self.centre + stretches * moves[leaps]
         self.batch = [moves, -self.rng.standard_exponential(size), leaps]
 
+    def warm_up_again(self) -> bool:
+        n, D = len(self.history), len(self.root)
+        if not n:
+            return False
+        middle, late = self.history[n // 3 : n // 2], self.history[n // 2 :]
+        rise = late[len(late) // 2 :, D].mean() - middle[:, D].mean()
+        whitened = late[:, :D] @ invert(self.root).T
+        sizes = np.linalg.eigvalsh(np.atleast_2d(np.cov(whitened.T)))
+        step = self.walker.scale**2 * D  # about 5 times the variance, once the shape is right
+        if rise < 1 + D**0.5 and sizes[-1] < 5 * D**0.5 * sizes[0] and sizes[-1] < 3 * step:
+            return False
+        self.age, self.leap_share, self.spread = 0, 0.0, 0.0
+        self.draw_batch()
+        return True
+
     def reshape(self) -> None:
         """Move the shape toward that of the later two thirds of the draws so far."""
         recent, D = self.history[self.age // 3 : self.age], len(self.root)
@@ -153,6 +172,9 @@ class OwnProposal:
 
     def advance(self, out: np.ndarray, warming: bool) -> None:
         self.walker.follow(self.propose, self.rng, -self.judge.standard_exponential(len(out)), out)
+
+    def warm_up_again(self) -> bool:
+        return False
 
     def propose(self, position: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, float]:
         result = self.proposal(position, rng)

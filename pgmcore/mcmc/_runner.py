@@ -17,6 +17,8 @@ from pgmcore.mcmc._kernel import ChainState, Kernel
 from pgmcore.mcmc._metropolis import Metropolis
 from pgmcore.mcmc._trace import Trace
 
+MOST_ROUNDS = 20
+
 
 def sample(
     log_density: Callable[[np.ndarray], float] | LowLevelCallable,
@@ -43,8 +45,8 @@ def sample(
         The draws that each chain keeps.
     kernel : Kernel, default=Metropolis()
     warmup : int, optional
-        The steps before those, in which the kernel tunes itself. The default is 1,000, or 500
-        for each dimension if that is more.
+        The steps before those, in which the kernel tunes itself. The default is rounds of 1,000,
+        or of 500 for each dimension if that is more, until the chain has settled: at most 20.
     n_chains : int
     random_state : int, Generator or RandomState, optional
     n_jobs : int, optional
@@ -66,6 +68,7 @@ def sample(
         "start", np.atleast_1d(start), (n_chains, None) if np.ndim(start) > 1 else (None,)
     )
     D = starts.shape[-1]
+    n_rounds = MOST_ROUNDS if warmup is None else 1
     warmup = max(1000, 500 * D) if warmup is None else check_integer("warmup", warmup, 0)
     density, chains = as_density(log_density, D), []
     seeds = check_random_state(random_state).integers(2**63, size=(n_chains, 2))
@@ -79,7 +82,10 @@ def sample(
     workers = Workers(n_jobs if isinstance(log_density, LowLevelCallable) else 1)
 
     def run(number: int) -> None:
-        advance(chains[number], np.empty((warmup, rows.shape[2])), True, workers, progress)
+        for left in reversed(range(n_rounds)):
+            advance(chains[number], np.empty((warmup, rows.shape[2])), True, workers, progress)
+            if not (left and chains[number].warm_up_again()):
+                break
         advance(chains[number], rows[number], False, workers, progress)
 
     with workers, Progress(verbose, n_chains * (warmup + n_draws), "MCMC") as progress:
@@ -93,7 +99,7 @@ def as_density(log_density: object, size: int) -> Density:
     if isinstance(log_density, LowLevelCallable):
         if log_density.signature not in SIGNATURES:
             raise ValueError(
-                f"log_density's signature must be one of {SIGNATURES}, not {log_density.signature!r}."
+                f"log_density has the signature {log_density.signature!r}, not one of {SIGNATURES}."
             )
         return Density(tuple.__getitem__(log_density, 0), size, log_density)
     if not callable(log_density):

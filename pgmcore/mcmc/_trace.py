@@ -51,7 +51,7 @@ class Trace(Mapping[str, np.ndarray]):
         return f"<Trace: {', '.join(f'{name} {draws.shape}' for name, draws in self.items())}>"
 
     def rhat(self) -> dict[str, np.ndarray]:
-        """Rank-normalised split R-hat: near 1 if the chains agree. A lone chain's halves are compared."""
+        """Rank-normalised split R-hat: near 1 if the chains, or a lone chain's parts, agree."""
         halves = {
             name: np.concatenate(np.split(draws[:, : draws.shape[1] // 2 * 2], 2, axis=1))
             if len(draws) == 1

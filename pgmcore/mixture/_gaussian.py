@@ -97,5 +97,8 @@ class GaussianMixture(BaseMixture):
             precisions_init=self.precisions_init,
         )
 
-    def _like_input(self, values: np.ndarray) -> np.ndarray:
-        return values  # as scikit-learn's samples are
+    def sample(self, n_samples: int = 1, *, random_state: Seed = None) -> tuple[Any, np.ndarray]:
+        """Draw rows and their components: as in scikit-learn, an array grouped by component."""
+        X, components = super().sample(n_samples, random_state=random_state)
+        order = components.argsort(kind="stable")
+        return np.asarray(X)[order], components[order]

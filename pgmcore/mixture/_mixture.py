@@ -33,7 +33,7 @@ class BaseMixture(ComponentQueries, EMEstimator):
             weights = check_sample_weight(sample_weight, len(table))
             if len(table) < check_integer("n_components", self.n_components, 1):
                 raise ValueError(
-                    f"X has n_samples = {len(table)}, fewer than n_components = {self.n_components}."
+                    f"X has n_samples = {len(table)}, but n_components = {self.n_components}."
                 )
             self._fit(MixtureProblem(*self._set_up(table, weights, workers), weights), table)
         return self

@@ -9,6 +9,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from pgmcore._arrays import offsets_of
 from pgmcore.mrf._layout import Layout
@@ -24,6 +25,7 @@ def centre(values: np.ndarray, groups: np.ndarray) -> np.ndarray:
 
 class Features(ABC):
     size: int
+    unary_gain = 1.0  # what `potentials`, then `statistics`, multiply the unary weights by
 
     def __init__(self, layout: Layout) -> None:
         self.layout, self.owners = layout, layout.variables.owners()
@@ -34,6 +36,10 @@ class Features(ABC):
     @abstractmethod
     def statistics(self, counts: np.ndarray) -> np.ndarray:
         """The transpose of `potentials`: the features' totals, from a count for each potential."""
+
+    @abstractmethod
+    def curvatures(self, variances: np.ndarray) -> np.ndarray:
+        """Roughly each feature's variance, from that of each potential's centred indicator."""
 
 
 class Tables(Features):
@@ -54,9 +60,12 @@ class Tables(Features):
     def statistics(self, counts: np.ndarray) -> np.ndarray:
         return self.potentials(counts)  # centring is its own transpose
 
+    def curvatures(self, variances: np.ndarray) -> np.ndarray:
+        return variances
+
 
 class Agreements(Features):
-    """A weight for every state, then one on each edge's states being equal, or one for all edges."""
+    """A weight for every state, then one on equal states: for each edge, or for all."""
 
     def __init__(self, layout: Layout, tied: bool) -> None:
         super().__init__(layout)
@@ -74,9 +83,17 @@ class Agreements(Features):
         agreements = np.bincount(self.coupling, tables * self.equal, self.n_couplings)
         return np.concatenate([centre(unary, self.owners), agreements])
 
+    def curvatures(self, variances: np.ndarray) -> np.ndarray:
+        unary, tables = np.split(variances, [self.layout.n_unary])
+        return np.concatenate(
+            [unary, np.bincount(self.coupling, tables * self.equal, self.n_couplings)]
+        )
+
 
 class Spins(Features):
     """A weight for each spin of -1 or 1, then one for the product along each edge."""
+
+    unary_gain = 2.0
 
     def __init__(self, layout: Layout) -> None:
         super().__init__(layout)
@@ -92,3 +109,56 @@ class Spins(Features):
 
     def statistics(self, counts: np.ndarray) -> np.ndarray:
         return np.bincount(self.weight, counts * self.signs)
+
+    def curvatures(self, variances: np.ndarray) -> np.ndarray:
+        return np.bincount(self.weight, variances) * np.bincount(self.weight)
+
+
+class Basis:
+    """Coordinates in which the optimiser sees a rounder problem.
+
+    A step in an edge's weights also moves its ends' weights, to cancel its mean effect under the
+    data's marginals. Each coordinate is then scaled by its curvature were the columns independent.
+    """
+
+    def __init__(
+        self, features: Features, codes: np.ndarray, shares: np.ndarray, penalty: float
+    ) -> None:
+        layout, offsets = features.layout, features.layout.variables.offsets
+        counts = np.concatenate(
+            [
+                np.bincount(column + 1, shares, size + 1)[1:]
+                for column, size in zip(codes.T, layout.variables.sizes)
+            ]
+        ) + 0.5 / len(codes)
+        p = counts / np.bincount(features.owners, counts)[features.owners]
+        ends = offsets[layout.edges[layout.edge]]
+        a, b, cells = (
+            ends[:, 0] + layout.row,
+            ends[:, 1] + layout.column,
+            np.arange(len(layout.edge)),
+        )
+        places = np.concatenate([a, b]), np.concatenate([cells, cells])
+        self.means = csr_array((np.concatenate([p[b], p[a]]), places), (layout.n_unary, len(cells)))
+        self.features, variances = features, p * (1 - p)
+        curvatures = features.curvatures(np.concatenate([variances, variances[a] * variances[b]]))
+        self.scales = (curvatures + penalty + 1e-4) ** -0.5
+
+    def shift(self, weights: np.ndarray) -> np.ndarray:
+        """The unary weights that equal the edges' mean effect."""
+        tables = self.features.potentials(weights)[self.means.shape[0] :]
+        effect = np.concatenate([self.means @ tables, np.zeros(len(tables))])
+        return self.features.statistics(effect) / self.features.unary_gain
+
+    def weights(self, point: np.ndarray) -> np.ndarray:
+        return self.scales * point - self.shift(self.scales * point)
+
+    def point(self, weights: np.ndarray) -> np.ndarray:
+        return (weights + self.shift(weights)) / self.scales
+
+    def gradient(self, by_weight: np.ndarray) -> np.ndarray:
+        unary = (
+            self.features.potentials(by_weight)[: self.means.shape[0]] / self.features.unary_gain
+        )
+        pulled = self.features.statistics(np.concatenate([0 * unary, unary @ self.means]))
+        return self.scales * (by_weight - pulled)

@@ -23,6 +23,7 @@ from pgmcore._checks import (
     check_random_state,
     check_real,
     check_sample_weight,
+    is_auto,
 )
 from pgmcore._estimator import Estimator
 from pgmcore._frames import stack_labels
@@ -48,7 +49,7 @@ class BaseField(DensityMixin, Estimator):
     method: str
     engine: Callable[[Any], Engine] | None
     max_iter: int
-    tol: float
+    tol: float | str
     random_state: Seed
     n_jobs: int | None
     verbose: bool
@@ -73,7 +74,8 @@ class BaseField(DensityMixin, Estimator):
             check_choice("method", self.method, METHODS),
             check_random_state(self.random_state),
         )
-        max_iter, tol = check_integer("max_iter", self.max_iter, 1), check_real("tol", self.tol)
+        max_iter = check_integer("max_iter", self.max_iter, 1)
+        tols = (1e-7, 1e-4) if is_auto(self.tol) else (check_real("tol", self.tol), float(self.tol))
         if not (self.engine is None or callable(self.engine)):
             raise ValueError(
                 f"engine must be a class such as Gibbs, or a function; got {self.engine!r}."
@@ -93,15 +95,17 @@ class BaseField(DensityMixin, Estimator):
                 self._make_features(layout),
                 check_real("alpha", self.alpha) / weights.sum(),
             )
-            learner = Learner(features, codes, shares, penalty, max_iter, tol, workers, bar)
+            learner = Learner(features, codes, shares, penalty, max_iter, tols, workers, bar)
             engine = self._choose_engine(method, layout.graph, codes)
             fit = (
                 learner.fit_likelihood(engine, rng) if engine else learner.fit_pseudolikelihood(rng)
             )
-        if not fit.converged and tol > 0:
+        if not fit.converged and any(tols):
             message = f"{type(self).__name__} did not converge in {fit.n_iter} iterations."
             warnings.warn(
-                f"{message} Raise max_iter, tol or alpha.", ConvergenceWarning, stacklevel=2
+                f"{message} Raise tol or alpha, or max_iter if it was reached.",
+                ConvergenceWarning,
+                stacklevel=2,
             )
         self._set(layout, categories, learner.graph(fit.weights))
         self.method_ = "likelihood" if engine else "pseudolikelihood"
@@ -166,7 +170,10 @@ class BaseField(DensityMixin, Estimator):
         codes, queries = self._prepare_query(X)
         codes = queries.modes(codes)
         queries.warn_if_approximate("The completion")
-        return self._decode(codes)
+        filled = self._decode(codes)
+        if hasattr(X, "index") and hasattr(filled, "set_axis"):
+            return filled.set_axis(X.index)
+        return filled
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """Each cell's distribution given its row, as [row, column, category], padded with zeros."""
@@ -226,7 +233,7 @@ def as_codes(data: Table) -> np.ndarray:
 class MarkovRandomField(BaseField):
     """An exponential family over discrete columns, with a table of weights on each edge.
 
-        log p(x) = sum over v of unary_[v][x_v] + sum over e = (a, b) of pairwise_[e][x_a, x_b] - log Z
+        p(x) ~ exp(sum over v of unary_[v][x_v] + sum over e = (a, b) of pairwise_[e][x_a, x_b])
 
     Missing cells are marginalised.
 
@@ -245,10 +252,11 @@ class MarkovRandomField(BaseField):
         Makes the engine that gives the likelihood's expected statistics, from a graph: a class
         such as `BeliefPropagation`, or `functools.partial(Gibbs, n_sweeps=500)`.
     max_iter : int
-    tol : float
-        Stop when no feature's mean differs from its expectation by more than this.
+    tol : "auto" or float
+        Stop when every feature's mean is within about this many standard deviations of its
+        expectation. "auto" is 1e-7, or 1e-4 after 100 iterations.
     random_state : int, Generator or RandomState, optional
-        For `sample`, and for the pseudolikelihood when cells are missing.
+        For `sample`, a Gibbs engine, and the pseudolikelihood when cells are missing.
     n_jobs : int, optional
     verbose : bool
 
@@ -275,7 +283,7 @@ class MarkovRandomField(BaseField):
         method: str = "auto",
         engine: Callable[[Any], Engine] | None = None,
         max_iter: int = 1000,
-        tol: float = 1e-7,
+        tol: float | str = "auto",
         random_state: Seed = None,
         n_jobs: int | None = None,
         verbose: bool = False,
@@ -301,7 +309,7 @@ class MarkovRandomField(BaseField):
         categories: Any = None,
         names: Sequence[str] | None = None,
     ) -> Self:
-        """A fitted field from log-potentials: a vector for each column and a table for each edge."""
+        """A fitted field from log-potentials: a vector for each column, a table for each edge."""
         vectors = [check_log_potentials(f"unary[{v}]", own, (None,)) for v, own in enumerate(unary)]
         declared = [np.arange(len(own)) for own in vectors] if categories is None else categories
         declared = check_categories(declared, len(vectors))
@@ -310,9 +318,7 @@ class MarkovRandomField(BaseField):
 
         def potentials(layout: Layout) -> np.ndarray:
             if len(pairwise) != len(layout.edges):
-                raise ValueError(
-                    f"pairwise has {len(pairwise)} tables for {len(layout.edges)} edges."
-                )
+                raise ValueError(f"pairwise needs {len(layout.edges)} tables.")
             tables = (
                 check_log_potentials(f"pairwise[{e}]", table, tuple(shape)).ravel()
                 for e, (table, shape) in enumerate(zip(pairwise, layout.shapes.tolist()))

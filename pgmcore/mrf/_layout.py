@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -25,13 +25,15 @@ def check_edges(edges: Any, names: Sequence[Hashable]) -> np.ndarray:
     index: dict[Hashable, int] = {c: c for c in range(n)} | {
         name: c for c, name in enumerate(names)
     }
+    if not np.iterable(edges) or isinstance(edges, Iterator):
+        raise ValueError(f"edges must be a list of pairs of columns; got {edges!r}.")
     pairs, seen = [], set()
     for number, edge in enumerate(edges.tolist() if isinstance(edges, np.ndarray) else edges):
         ends = list(edge) if np.iterable(edge) and not isinstance(edge, str) else [edge]
-        pair = [index.get(end, -1) for end in ends]
+        pair = [index.get(end, -1) if isinstance(end, Hashable) else -1 for end in ends]
         problem = (
             "is not a pair" if len(pair) != 2
-            else f"names {ends[pair.index(-1)]!r}, which is not one of the {n} columns" if -1 in pair
+            else f"names {ends[pair.index(-1)]!r}, not one of the {n} columns" if -1 in pair
             else "joins a column to itself" if pair[0] == pair[1]
             else "repeats an earlier edge" if frozenset(pair) in seen
             else None

@@ -18,12 +18,13 @@ from pgmcore._kernels import pseudolikelihood
 from pgmcore._progress import Progress
 from pgmcore._threads import Workers, split
 from pgmcore.graph._flat import FlatGraph
-from pgmcore.inference import Engine
-from pgmcore.mrf._features import Features
+from pgmcore.inference import Engine, Gibbs
+from pgmcore.mrf._features import Basis, Features
 
 # A mean over the rows, or None if there is only its gradient: a count for each potential.
 Objective = Callable[[FlatGraph], tuple[float | None, np.ndarray]]
 
+PATIENCE = 100
 IMPUTATIONS = 12
 STOCHASTIC_STEPS = 200
 
@@ -43,36 +44,46 @@ class Learner:
     shares: np.ndarray
     penalty: float
     max_iter: int
-    tol: float
+    tols: tuple[float, float]  # at first, and after PATIENCE iterations
     workers: Workers
     progress: Progress
+
+    def __post_init__(self) -> None:
+        self.basis = Basis(self.features, self.codes, self.shares, self.penalty)
 
     def graph(self, weights: np.ndarray) -> FlatGraph:
         return self.features.layout.graph.with_potentials(self.features.potentials(weights))
 
-    def maximize(self, objective: Objective, start: np.ndarray) -> Fit:
-        def loss(weights: np.ndarray) -> tuple[float, np.ndarray]:
+    def maximize(self, objective: Objective, start: np.ndarray, least_tol: float = 0.0) -> Fit:
+        tight, loose = (max(tol, least_tol) for tol in self.tols)
+        steepness, n_iter = np.inf, 0
+
+        def loss(point: np.ndarray) -> tuple[float, np.ndarray]:
+            nonlocal steepness
+            weights = self.basis.weights(point)
             value, counts = objective(self.graph(weights))
             assert value is not None
-            gradient = self.penalty * weights - self.features.statistics(counts)
+            gradient = self.basis.gradient(
+                self.penalty * weights - self.features.statistics(counts)
+            )
+            steepness = abs(gradient).max()
             return self.penalty * (weights * weights).sum() / 2 - value, gradient
 
+        def after_iteration(_: np.ndarray) -> None:
+            nonlocal n_iter
+            n_iter += 1
+            self.progress.advance()
+            if n_iter >= PATIENCE and steepness < loose:
+                raise StopIteration
+
+        options = {"maxiter": self.max_iter, "maxfun": 20 * self.max_iter, "gtol": tight, "ftol": 0}
+        point = self.basis.point(start)
         result = minimize(
-            loss,
-            start,
-            jac=True,
-            method="L-BFGS-B",
-            callback=lambda _: self.progress.advance(),
-            options={
-                "maxiter": self.max_iter,
-                "maxfun": 20 * self.max_iter,
-                "gtol": self.tol,
-                "ftol": 0,
-            },
+            loss, point, jac=True, method="L-BFGS-B", callback=after_iteration, options=options
         )
-        # Short of the cap, a line search fails only once rounding hides any further gain.
-        converged = result.status != 1 and abs(result.jac).max() <= max(self.tol, 1e-5)
-        return Fit(result.x, max(result.nit, 1), bool(converged))
+        # Short of the cap, a line search on an exact objective fails only at rounding's limit.
+        converged = result.status != 1 and abs(result.jac).max() <= max(loose, 1e-5)
+        return Fit(self.basis.weights(result.x), max(n_iter, 1), bool(converged))
 
     def pseudolikelihood(self, graph: FlatGraph, states: np.ndarray) -> tuple[float, np.ndarray]:
         def task(rows: tuple[int, int]) -> np.ndarray:
@@ -81,12 +92,12 @@ class Learner:
                 graph.structure, graph.unary, graph.tables, states[part], self.shares[part]
             )
 
-        cost = 10 * len(graph.unary) + 40 * graph.structure.n_factors
+        cost = 3 * len(graph.unary) + 0.2 * len(graph.tables)
         sums = self.workers.sum(task, split(len(states), cost, len(graph.tables)))
         return sums.item(0), sums[1:]
 
     def fit_pseudolikelihood(self, rng: np.random.Generator) -> Fit:
-        """With missing cells this is stochastic EM: draw them, refit, and average the later fits."""
+        """With missing cells this is stochastic EM: draw them, refit, average the later fits."""
         states, missing = np.maximum(self.codes, 0), self.codes < 0
         objective = partial(self.pseudolikelihood, states=states)
         fits = [Fit(np.zeros(self.features.size), 0, False)]
@@ -100,7 +111,7 @@ class Learner:
                     pseudolikelihood.redraw(
                         graph.structure, graph.unary, graph.tables, states[start:stop], free, rng
                     )
-            fits.append(self.maximize(objective, fits[-1].weights))
+            fits.append(self.maximize(objective, fits[-1].weights, 1e-3))
         weights = np.mean([fit.weights for fit in fits[-IMPUTATIONS // 2 :]], axis=0)
         return Fit(weights, sum(fit.n_iter for fit in fits), fits[-1].converged)
 
@@ -115,23 +126,29 @@ class Learner:
 
         def objective(graph: FlatGraph) -> tuple[float | None, np.ndarray]:
             engine = make_engine(graph)
+            if not isinstance(engine, Engine):
+                raise ValueError(f"engine must make an Engine from a graph; it made {engine!r}.")
+            if isinstance(engine, Gibbs):
+                engine.random_state = rng  # new noise at each step
             prior = engine._expect(nothing, np.ones(1))
             given = engine._expect(patterns, shares) if len(patterns) else (np.zeros(0), 0.0)
             counts = seen + given[1] - prior.counts
             if prior.log_partitions is None or given[0] is None:
                 return None, counts
-            value = (seen * np.concatenate([graph.unary, graph.tables])).sum() + (
-                shares * given[0]
-            ).sum()
-            return value - prior.log_partitions.item(), counts
+            complete = (seen * np.concatenate([graph.unary, graph.tables])).sum()
+            return complete + (shares * given[0]).sum() - prior.log_partitions.item(), counts
 
         start = np.zeros(self.features.size)
         if objective(self.graph(start))[0] is None:
             return self.ascend(objective, self.fit_pseudolikelihood(rng))
-        return self.maximize(objective, start)
+        fit = self.maximize(objective, start)
+        if fit.converged or fit.n_iter >= self.max_iter or not any(self.tols):
+            return fit
+        # An approximate log Z can jump between fixed points, which defeats a line search.
+        return self.ascend(objective, self.fit_pseudolikelihood(rng))
 
     def ascend(self, objective: Objective, start: Fit) -> Fit:
-        """Noisy gradients, from a sampler: steps that shrink as each sign flips, then an average."""
+        """By gradients alone: steps that shrink as each sign flips, then an average."""
         weights, n_steps = start.weights.copy(), min(self.max_iter, STOCHASTIC_STEPS)
         rates, before = np.full(len(weights), 0.3), np.zeros(len(weights))
         history, gradients = [], []
@@ -146,6 +163,8 @@ class Learner:
             self.progress.advance()
         late = np.array(gradients[n_steps // 2 :])
         converged = (
-            abs(late.mean(axis=0)) <= self.tol + 5 * late.std(axis=0) / len(late) ** 0.5
+            abs(late.mean(axis=0)) <= self.tols[1] + 5 * late.std(axis=0) / len(late) ** 0.5
         ).all()
-        return Fit(np.mean(history[n_steps // 2 :], axis=0), n_steps, bool(converged))
+        return Fit(
+            np.mean(history[n_steps // 2 :], axis=0), n_steps, bool(converged) and len(late) >= 20
+        )

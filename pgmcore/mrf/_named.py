@@ -35,14 +35,15 @@ def check_couplings(couplings: ArrayLike, layout: Layout) -> np.ndarray:
 class IsingModel(BaseField):
     """A field over two-valued columns, whose first category is spin -1 and whose second is +1.
 
-        log p(s) = sum over v of fields_[v] s_v + sum over e = (a, b) of couplings_[e] s_a s_b - log Z
+        p(s) ~ exp(sum over v of fields_[v] s_v + sum over e = (a, b) of couplings_[e] s_a s_b)
 
     See `MarkovRandomField` for the other arguments and attributes.
 
     Parameters
     ----------
     binarize : float, optional
-        Take any numbers, and read those above this as 1 and the rest as 0.
+        Take any numbers, and read those above this as +1. The categories are then the two whole
+        numbers around it.
 
     Attributes
     ----------
@@ -60,7 +61,7 @@ class IsingModel(BaseField):
         method: str = "auto",
         engine: Callable[[Any], Engine] | None = None,
         max_iter: int = 1000,
-        tol: float = 1e-7,
+        tol: float | str = "auto",
         random_state: Seed = None,
         n_jobs: int | None = None,
         verbose: bool = False,
@@ -109,9 +110,15 @@ class IsingModel(BaseField):
             return table.dense()
         values = table.numeric().floats()
         above = values > check_real("binarize", self.binarize, -np.inf)
-        return Table(np.where(np.isnan(values), np.float32(np.nan), above), table.names)
+        return Table(
+            np.where(np.isnan(values), np.nan, above + np.floor(self.binarize)), table.names
+        )
 
     def _find_categories(self, table: Table, weights: np.ndarray | None) -> list[np.ndarray]:
+        if self.binarize is not None:
+            if self.categories is not None:
+                raise ValueError("Give binarize or categories, not both.")
+            return [np.arange(2) + int(np.floor(self.binarize))] * len(table.names)
         if self.categories is not None:
             return check_categories(self.categories, len(table.names))
         found = find_categories(table, weights)
@@ -123,9 +130,9 @@ class IsingModel(BaseField):
     def _make_features(self, layout: Layout) -> Features:
         for v in np.flatnonzero(layout.variables.sizes != 2)[:1]:
             raise ValueError(
-                f"An Ising model needs two values in each column, but {layout.variables.names[v]!r} "
-                f"has {show(layout.variables.states(v))}. Give binarize= or categories=, or use "
-                "PottsModel."
+                "An Ising model needs two values in each column, but "
+                f"{layout.variables.names[v]!r} has {show(layout.variables.states(v))}. "
+                "Give binarize= or categories=, or use PottsModel."
             )
         return Spins(layout)
 
@@ -133,7 +140,7 @@ class IsingModel(BaseField):
 class PottsModel(BaseField):
     """A field over columns with the same categories, whose edges reward equal values.
 
-        log p(x) = sum over v of fields_[v, x_v] + sum over e = (a, b) of couplings_[e] [x_a = x_b] - log Z
+        p(x) ~ exp(sum over v of fields_[v, x_v] + sum over e = (a, b) of couplings_[e] [x_a = x_b])
 
     See `MarkovRandomField` for the other arguments and attributes.
 
@@ -160,7 +167,7 @@ class PottsModel(BaseField):
         method: str = "auto",
         engine: Callable[[Any], Engine] | None = None,
         max_iter: int = 1000,
-        tol: float = 1e-7,
+        tol: float | str = "auto",
         random_state: Seed = None,
         n_jobs: int | None = None,
         verbose: bool = False,

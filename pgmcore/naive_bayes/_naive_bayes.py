@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+import warnings
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy.special import softmax
 from sklearn.base import ClassifierMixin
+from sklearn.exceptions import ConvergenceWarning
 
 from pgmcore._arrays import log
 from pgmcore._checks import (
     Seed,
     check_integer,
+    check_log_potentials,
     check_probabilities,
     check_random_state,
     check_sample_weight,
@@ -47,6 +51,12 @@ class BaseNaiveBayes(ClassifierMixin, ComponentQueries):
     def class_log_prior_(self) -> np.ndarray:
         return log(self.class_prior_)
 
+    @class_log_prior_.setter
+    def class_log_prior_(self, value: ArrayLike) -> None:
+        self.class_prior_ = softmax(
+            check_log_potentials("class_log_prior_", value, self.classes_.shape)
+        )
+
     def fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Fit each class's component. A weight of two counts as the row twice."""
         return self._learn(X, y, None, sample_weight, afresh=True)
@@ -58,8 +68,13 @@ class BaseNaiveBayes(ClassifierMixin, ComponentQueries):
         classes: ArrayLike | None = None,
         sample_weight: ArrayLike | None = None,
     ) -> Self:
-        """Add a batch of rows to the fit. The first call needs all the `classes`."""
+        """Add a batch of rows to the fit. The first call needs all the `classes`.
+
+        Later batches get one update, which is exact for a family with a closed form.
+        """
         afresh = self._statistics is None
+        if afresh and self.__sklearn_is_fitted__():
+            raise ValueError("A model made by from_params has no counts to add to. Call fit.")
         if afresh and classes is None:
             raise ValueError("classes must be passed on the first call to partial_fit.")
         if (
@@ -100,12 +115,17 @@ class BaseNaiveBayes(ClassifierMixin, ComponentQueries):
                     sums = count(family, data, codes, weights, workers)
                     return sums[K:]
 
-                family._settle(find_statistics)
+                if not family._settle(find_statistics):
+                    warnings.warn(f"{family!r} did not converge.", ConvergenceWarning, stacklevel=3)
             else:
                 assert self._statistics is not None
                 family = self.family_._copy()
-                before = np.concatenate([self.class_count_, family._widen(table, self._statistics)])
-                sums = before + count(family, family._encode(table), codes, weights, workers)
+                family.__dict__.update(self._make_family().get_params(deep=False))
+                earlier, data = family._widen(table, self._statistics), family._encode(table)
+                sums = count(family, data, codes, weights, workers)
+                if family._move_unseen(earlier, sums[K:]):
+                    sums = count(family, data, codes, weights, workers)
+                sums += np.concatenate([self.class_count_, earlier])
                 family._update(sums[K:])
         self.family_, self.classes_ = family, classes
         self.class_count_, self._statistics = sums[:K], sums[K:]

@@ -29,14 +29,15 @@ class GaussianNB(BaseNaiveBayes):
     priors : array-like of shape (n_classes,), optional
     var_smoothing : "auto" or float
         A number is, as in scikit-learn, the share of the largest column variance that is added to
-        every variance. "auto" adds 1e-9 of each column's own variance within the classes.
+        every variance. "auto" adds nothing, except that a class in which a column is constant
+        gets 1% of that column's variance within the classes.
     n_jobs : int, optional
 
     Attributes
     ----------
     theta_, var_ : ndarray of shape (n_classes, n_features)
         The means and variances.
-    epsilon_ : float or ndarray of shape (n_features,)
+    epsilon_ : float or ndarray of shape (n_classes, n_features)
         What was added to the variances.
     """
 
@@ -171,7 +172,9 @@ class FlooringCategorical(Categorical):
                 DataConversionWarning,
                 stacklevel=5,
             )
-        return super()._survey(self._floor(table), weights, previous)
+        return super()._survey(
+            self._floor(table), None, previous
+        )  # bagging predicts rows of no weight
 
     def _floor(self, table: Table) -> Table:
         return Table(np.floor(table.floats()), table.names, table.labels) if self._floors else table

@@ -290,3 +290,9 @@ class TestGridSearch:
     def test_sequences_are_never_joined_silently(self, metadata):
         with pytest.raises(ValueError, match="enable_metadata_routing"):
             self.search(cv=3).fit(self.X, **metadata)
+
+
+@pytest.mark.parametrize("ids", [[2**60, 2**60 + 1], pd.date_range("2020", periods=2).date])
+def test_ids_may_be_any_objects(ids):
+    X, ids = column(0, 1, 1, 0), np.array(ids, dtype=object).repeat(2)
+    assert model_w().score(X, sequence_ids=ids) == model_w().score(X, lengths=[2, 2])

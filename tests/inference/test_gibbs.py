@@ -81,3 +81,14 @@ def test_a_hopeless_search_stops_and_says_so(monkeypatch):
 def test_threads_do_not_change_a_result():
     graph = next(graphs())
     assert_array_equal(*(Gibbs(graph, random_state=0, n_jobs=n).sample(3000) for n in (1, 3)))
+
+
+def test_a_state_that_zeros_cut_off_is_noticed():
+    graph = FactorGraph([2] * 3)
+    graph.add_factor([0, 1, 2], potentials=[[[1, 1], [1, 0]], [[1, 0], [0, 100]]])
+    assert not any(Gibbs(graph, random_state=seed).infer().converged for seed in range(30))
+
+
+def test_zeros_that_cut_nothing_off_converge():
+    graph = FactorGraph.from_pairwise(np.zeros((16, 2)), lattice(4), [[0, 0], [0, -np.inf]])
+    assert Gibbs(graph, random_state=0).infer().converged

@@ -40,9 +40,14 @@ def test_too_large_a_graph_is_refused_before_allocating():
     graph = FactorGraph.from_pairwise(
         np.zeros((40, 5)), list(combinations(range(40), 2)), np.eye(5)
     )
-    with pytest.raises(IntractableError, match=r"9.09e\+27 cells. BeliefPropagation"):
+    with pytest.raises(IntractableError, match=r"9.09e\+27 cells .* BeliefPropagation"):
         JunctionTree(graph).infer()
     evidence = dict.fromkeys(range(34), 0)
     assert JunctionTree(graph).infer(evidence).exact
     with pytest.raises(IntractableError, match="memory_limit"):
         JunctionTree(graph, memory_limit=1000).infer(evidence)
+
+
+def test_huge_potentials_leave_marginals_that_sum_to_one():
+    graph = FactorGraph.from_pairwise(np.zeros((3, 2)), [[0, 1], [1, 2]], 1e16 * np.eye(2))
+    assert_allclose(JunctionTree(graph).infer().to_array(), 0.5)

@@ -104,3 +104,21 @@ def test_diagnostics_against_an_autoregression(rng):
 def test_bad_input_is_named(function, start, options, message):
     with pytest.raises(ValueError, match=message):
         sample(function, start, 10, **options)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_default_warm_up_lasts_until_a_distant_start_is_forgotten(seed):
+    x = sample(lambda x: -0.5 * (x - 1e4) @ (x - 1e4), [0.0, 0], 2000, random_state=seed)["x"] - 1e4
+    assert_mean(np.concatenate([x, x**2], axis=2), [0, 0, 1, 1])
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_regression_on_an_uncentred_predictor(rng, seed):
+    year = rng.uniform(1990, 2020, 200)
+    y = 3 + 0.5 * year + rng.normal(size=200)
+
+    def log_density(p):
+        return -200 * p[2] - 0.5 * np.sum((y - p[0] - p[1] * year) ** 2) * np.exp(-2 * p[2])
+
+    draws = sample(log_density, np.zeros(3), 2000, random_state=seed)["x"]
+    assert_mean(draws[..., :2], np.polyfit(year, y, 1)[::-1])

@@ -8,7 +8,7 @@ from scipy import stats
 from sklearn.metrics import adjusted_rand_score
 
 from pgmcore.exceptions import ImpossibleEvidenceError
-from pgmcore.families import Bernoulli, Gaussian
+from pgmcore.families import Bernoulli, Categorical, Gaussian, Poisson
 from pgmcore.mixture import GaussianMixture, Mixture
 from pgmcore.naive_bayes import GaussianNB
 from tests.oracles import two_classes
@@ -28,23 +28,20 @@ def test_em_agrees_with_scikit_learn(rng, covariance_type, D, K):
         "spherical": np.ones(K),
     }
     settings = {
-        "covariance_type": covariance_type, "max_iter": 4, "tol": 0, "reg_covar": 1e-3, "init_params": "random",
-        "weights_init": np.full(K, 1 / K), "means_init": X[:K] / 3,
+        "covariance_type": covariance_type,
+        "max_iter": 4,
+        "tol": 0,
+        "reg_covar": 1e-3,
+        "init_params": "random",
+        "weights_init": np.full(K, 1 / K),
+        "means_init": X[:K] / 3,
         "precisions_init": 0.5 * np.array(precisions[covariance_type]),
-    }  # fmt: skip
+    }
     ours, peer = (
         kind(K, **settings).fit(X) for kind in (GaussianMixture, sklearn.mixture.GaussianMixture)
     )
-    for name in [
-        "weights",
-        "means",
-        "covariances",
-        "precisions",
-        "precisions_cholesky",
-        "lower_bounds",
-        "lower_bound",
-        "n_iter",
-    ]:
+    parameters = ["weights", "means", "covariances", "precisions", "precisions_cholesky"]
+    for name in [*parameters, "lower_bounds", "lower_bound", "n_iter"]:
         assert_allclose(
             getattr(ours, f"{name}_"),
             getattr(peer, f"{name}_"),
@@ -218,3 +215,26 @@ def test_a_fit_needs_less_than_a_copy_of_the_data(rng, model, dtype):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < X.nbytes
+
+
+@pytest.mark.parametrize("family", [Bernoulli(0), Categorical(0), Poisson(0)])
+def test_a_value_that_the_starting_sample_misses(family):
+    X = (np.arange(50_000) == 40_001)[:, None].astype(int)
+    assert np.isfinite(Mixture(family, 2, random_state=0).fit(X).score(X))
+
+
+def test_given_covariances_find_their_clusters(rng):
+    X = np.r_[rng.normal(0, 0.1, 500), rng.normal(5, 2, 500)][:, None]
+    for seed in range(20):
+        model = GaussianMixture(
+            2, covariances_init=[[[0.01]], [[4]]], fixed=["covariances"], random_state=seed
+        )
+        assert_allclose(model.fit(X).means_[:, 0], [0, 5], atol=0.3)
+
+
+def test_an_edit_that_would_go_stale_is_refused(rng):
+    model = GaussianMixture(2, random_state=0).fit(two_classes(rng)[0])
+    with pytest.raises(ValueError, match="read-only"):
+        model.covariances_[0] *= 4
+    model.precisions_cholesky_ = [2 * np.eye(2)] * 2
+    assert_allclose(model.covariances_, [np.eye(2) / 4] * 2)

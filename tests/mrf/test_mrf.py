@@ -6,6 +6,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import logsumexp
 from sklearn import clone
+from sklearn.datasets import load_digits
 from sklearn.linear_model import LogisticRegression
 
 from pgmcore.exceptions import ApproximationWarning, ImpossibleEvidenceError
@@ -145,15 +146,18 @@ def test_an_impossible_row_is_named():
     assert model.score_samples(X)[2] == -np.inf
     with pytest.raises(ImpossibleEvidenceError, match="Row 2 "):
         model.predict(X)
+    with pytest.raises(ImpossibleEvidenceError, match="Row 0 "):
+        model.predict([[0, 1, 0]])
 
 
 @pytest.mark.parametrize(
     ("model", "message"),
     [
-        (MarkovRandomField([(0, 5)]), "names 5, which is not one of the 2 columns"),
+        (MarkovRandomField([(0, 5)]), "names 5, not one of the 2 columns"),
         (MarkovRandomField([(0, "b")]), "names 'b'"),
         (MarkovRandomField([(1, 1)]), "itself"),
         (MarkovRandomField([(0, 1), (1, 0)]), "repeats"),
+        (MarkovRandomField(zip([0], [1])), "list of pairs"),
         (MarkovRandomField(alpha=-1), "alpha"),
         (IsingModel(), "two values in each column"),
     ],
@@ -161,3 +165,20 @@ def test_an_impossible_row_is_named():
 def test_a_bad_setting_is_named(model, message):
     with pytest.raises(ValueError, match=message):
         model.fit([[0, 0], [1, 1], [2, 0]])
+
+
+def test_a_binarized_model_reads_its_own_rows(rng):
+    model = IsingModel(binarize=5).fit(10 * rng.integers(2, size=(100, 3)))
+    drawn = model.sample(50, random_state=0)
+    assert_allclose(model.score_samples(drawn), model.score_samples(10 * (drawn > 5)))
+    assert (drawn > 5).any()
+
+
+def test_rare_and_constant_columns_converge_by_default():
+    assert IsingModel(lattice(8)).fit(load_digits().data > 7).converged_
+
+
+def test_a_sampler_follows_the_models_seed(rng):
+    X = ising(rng).sample(200, random_state=0)
+    model = IsingModel(LOOP, engine=partial(Gibbs, n_sweeps=50), max_iter=50, tol=0, random_state=0)
+    assert_array_equal(clone(model).fit(X).couplings_, model.fit(X).couplings_)

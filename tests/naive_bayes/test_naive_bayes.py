@@ -9,6 +9,7 @@ from sklearn.datasets import load_digits
 from pgmcore import naive_bayes
 from pgmcore.families import Categorical, Gaussian, Independent, Multinomial, Poisson
 from pgmcore.naive_bayes import CategoricalNB, GaussianNB, NaiveBayes
+from tests.oracles import two_classes
 
 X, Y = load_digits(return_X_y=True)
 PRIOR = np.arange(1, 11) / 55
@@ -75,7 +76,7 @@ def test_missing_values_are_left_out(rng):
     holes = np.where(rng.random(X.shape) < 0.2, np.nan, X)
     model = GaussianNB().fit(holes, Y)
     assert_allclose(model.theta_[3], np.nanmean(holes[Y == 3], axis=0), atol=1e-12)
-    assert_allclose(model.var_[3], np.nanvar(holes[Y == 3], axis=0), atol=1e-6)
+    assert_allclose(model.var_[3] - model.epsilon_[3], np.nanvar(holes[Y == 3], axis=0), atol=1e-6)
     assert_allclose(model.predict_proba([[np.nan] * 64])[0], model.class_prior_)
 
 
@@ -114,3 +115,38 @@ def test_from_params_and_sample():
 def test_bad_labels_are_named(y, message):
     with pytest.raises(ValueError, match=message):
         CategoricalNB().fit([[0], [1], [1]], y)
+
+
+@pytest.mark.parametrize("model", [GaussianNB(), NaiveBayes(), NaiveBayes(Gaussian())])
+@pytest.mark.parametrize(("scale", "origin", "first"), [(1e-6, 0, 1), (1, 1e9, np.nan)])
+def test_a_first_batch_of_one_row_sets_no_scale(rng, model, scale, origin, first):
+    values, y = two_classes(rng)
+    values = scale * values + origin
+    model = sklearn.clone(model).partial_fit(first * values[:1], y[:1], classes=[0, 1])
+    expected = sklearn.clone(model).fit(values, y).predict_proba(values)
+    assert_allclose(model.partial_fit(values[1:], y[1:]).predict_proba(values), expected, atol=0.02)
+
+
+def test_a_very_patchy_column_keeps_its_scale(rng):
+    y, values = np.arange(50_000) % 2, np.full((50_000, 1), np.nan)
+    values[3:43, 0] = 1e-6 * (6 * y[3:43] + rng.normal(size=40))
+    assert NaiveBayes().fit(values, y).score(values[3:43], y[3:43]) == 1
+
+
+def test_default_smoothing_is_no_worse_than_scikit_learns_on_digits():
+    ours, peer = (
+        kind().fit(X[:900], Y[:900]).score(X[900:], Y[900:])
+        for kind in (GaussianNB, sklearn.naive_bayes.GaussianNB)
+    )
+    assert ours >= peer
+
+
+def test_a_blank_batch_adds_no_category():
+    frame = pd.DataFrame({"s": ["a", "b"]})
+    model = CategoricalNB().partial_fit(frame, [0, 1], classes=[0, 1])
+    assert model.partial_fit(frame.assign(s=np.nan), [0, 1]).categories_[0].tolist() == ["a", "b"]
+
+
+def test_bagging_predicts_codes_that_a_member_gave_no_weight():
+    model = CategoricalNB().fit([[0], [1], [2]], [0, 1, 1], sample_weight=[1, 1, 0])
+    assert_allclose(model.predict_proba([[2]]), 0.5)

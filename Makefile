@@ -1,0 +1,55 @@
+# Each target sets up what it needs in .venv. Only Python 3.11+ and a C compiler are assumed.
+PYTHON ?= python3
+BIN := .venv/bin
+BUILD_INPUTS := setup.py pyproject.toml $(wildcard pgmcore/_kernels/*.pyx pgmcore/_kernels/*.pxd)
+
+.PHONY: demo test test-levels lint check-wheel bench clean
+
+demo: .venv/built
+	@$(BIN)/pgmcore demo
+
+test: .venv/has-test
+	$(BIN)/python -m pytest -q $(ARGS)
+
+# The tests again, on each lower instruction set that this machine runs.
+test-levels: .venv/has-test
+	set -e; for level in $$($(BIN)/python -c 'from pgmcore import _kernels; print(*_kernels.AVAILABLE[:-1])'); do \
+		echo "PGMCORE_SIMD=$$level"; PGMCORE_SIMD=$$level $(BIN)/python -m pytest -q; \
+	done
+
+lint: .venv/has-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/cython-lint pgmcore/_kernels/*.pyx pgmcore/_kernels/*.pxd
+	$(BIN)/mypy
+
+# Build a wheel from the sdist, install it alone, and run the demo outside the checkout.
+check-wheel: .venv/has-dist
+	set -e; work=$$(mktemp -d); trap 'rm -rf "$$work"' EXIT; \
+	$(BIN)/python -m build --outdir "$$work" . > "$$work/log" 2>&1 || { cat "$$work/log"; exit 1; }; \
+	$(PYTHON) -m venv "$$work/env"; "$$work/env/bin/pip" install -q "$$work"/*.whl; \
+	cd "$$work"; env/bin/pgmcore config; env/bin/pgmcore demo
+
+bench: .venv/has-bench
+	$(BIN)/asv machine --yes
+	$(BIN)/asv run --python=same $(ARGS)
+
+clean:
+	rm -rf .venv .asv build dist *.egg-info pgmcore/_kernels/avx2 pgmcore/_kernels/avx512
+	find pgmcore -name '*.so' -delete
+
+.venv/created:
+	$(PYTHON) -m venv .venv
+	@touch $@
+
+.venv/built: .venv/created $(BUILD_INPUTS)
+	@echo "Installing the dependencies and compiling the kernels. This takes a minute or two."
+	$(BIN)/pip install -q -e .
+	@touch $@
+
+# The packages of one of pyproject.toml's extras.
+.PRECIOUS: .venv/has-%
+.venv/has-%: .venv/built
+	$(BIN)/pip install -q $$($(BIN)/python -c 'import tomllib; \
+		print(*tomllib.load(open("pyproject.toml", "rb"))["project"]["optional-dependencies"]["$*"])')
+	@touch $@

@@ -1,0 +1,55 @@
+"""Time and peak memory of each estimator, through the calls that users make."""
+
+import numpy as np
+
+from pgmcore import hmm, mixture, mrf, naive_bayes
+from pgmcore.families import Categorical, Gaussian, Independent, Poisson
+
+EM = {"n_components": 6, "max_iter": 10, "tol": 0, "random_state": 0}
+CHAIN = [(v, v + 1) for v in range(7)]
+
+
+def mixed():
+    return Independent({range(4): Gaussian(), (4, 5): Poisson(), (6, 7): Categorical()})
+
+
+ESTIMATORS = {
+    "GaussianMixture": lambda: mixture.GaussianMixture(**EM),
+    "Mixture": lambda: mixture.Mixture(mixed(), **EM),
+    "GaussianHMM": lambda: hmm.GaussianHMM(**EM),
+    "CategoricalHMM": lambda: hmm.CategoricalHMM(**EM),
+    "PoissonHMM": lambda: hmm.PoissonHMM(**EM),
+    "HMM": lambda: hmm.HMM(mixed(), **EM),
+    "GaussianNB": naive_bayes.GaussianNB,
+    "CategoricalNB": naive_bayes.CategoricalNB,
+    "BernoulliNB": naive_bayes.BernoulliNB,
+    "MultinomialNB": naive_bayes.MultinomialNB,
+    "NaiveBayes": lambda: naive_bayes.NaiveBayes(mixed()),
+    "MarkovRandomField": lambda: mrf.MarkovRandomField(CHAIN),
+    "IsingModel": lambda: mrf.IsingModel(CHAIN, binarize=3),
+    "PottsModel": lambda: mrf.PottsModel(CHAIN),
+}
+
+
+class Estimator:
+    params = list(ESTIMATORS)
+    param_names = ["estimator"]
+
+    def setup(self, name):
+        rng = np.random.default_rng(0)
+        self.y = np.arange(200_000) // 20 % 6
+        self.X = rng.binomial(7, rng.uniform(0.1, 0.9, (6, 8))[self.y]).astype(float)
+        self.gappy = np.where(rng.random(self.X.shape) < 0.1, np.nan, self.X)[:50_000]
+        self.model = ESTIMATORS[name]().fit(self.X[::10], self.y[::10])
+
+    def time_fit(self, name):
+        ESTIMATORS[name]().fit(self.X, self.y)
+
+    def peakmem_fit(self, name):
+        ESTIMATORS[name]().fit(self.X, self.y)
+
+    def time_predict_with_missing_values(self, name):
+        self.model.predict(self.gappy)
+
+    def time_predict_one_row(self, name):
+        self.model.predict_proba(self.X[:1])
