@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import numpy as np
 
 from pgmcore._arrays import code_type, ranges
-from pgmcore._checks import check_ordered
+from pgmcore._checks import check_integer, check_ordered
 from pgmcore._frames import is_missing, label_array
 from pgmcore._kernels.columns import FRACTIONAL, NEGATIVE
 from pgmcore._table import Table
@@ -29,6 +29,25 @@ def check_categories(categories: Any, n_columns: int, name: str = "categories") 
         if not labels or len(set(labels)) < len(labels) or any(map(is_missing, labels)):
             raise ValueError(f"{name}[{c}] must list distinct values, none missing; got {labels}.")
     return columns
+
+
+def check_states(name: Hashable, states: Any) -> list[Any]:
+    """A variable's states, from their number or from a list of them."""
+    if not np.iterable(states):
+        return list(range(check_integer(f"The size of {name!r}", states, 1, MOST_CODES)))
+    labels = (
+        states.tolist()
+        if hasattr(states, "tolist")
+        else list(check_ordered(f"The states of {name!r}", states))
+    )
+    if (
+        isinstance(states, str)
+        or not labels
+        or len(set(labels)) < len(labels)
+        or any(map(is_missing, labels))
+    ):
+        raise ValueError(f"The states of {name!r} must be a list of distinct values, none missing.")
+    return labels
 
 
 def find_categories(

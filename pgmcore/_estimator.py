@@ -11,7 +11,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags
 from sklearn.utils.validation import validate_data
 
-from pgmcore._frames import make_frame
+from pgmcore._frames import label_array, make_output
 from pgmcore._table import Table, read_table
 from pgmcore._threads import Workers
 
@@ -88,7 +88,8 @@ class Estimator(BaseEstimator):
         """A frame if the model was fitted on one."""
         if self._backend is None:
             return values
-        return make_frame(values, self.feature_names_in_.tolist(), self._backend)
+        columns = (label_array(own) if own.dtype == object else own for own in values.T)
+        return make_output(dict(zip(self.feature_names_in_.tolist(), columns)), self._backend)
 
 
 def counting_tags(tags: Tags) -> Tags:

@@ -6,6 +6,7 @@ A column of labels becomes codes, with NaN for a missing value, beside the label
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
+from importlib.util import find_spec
 from numbers import Number
 from typing import Any, TypeAlias
 
@@ -61,9 +62,17 @@ def read_objects(column: np.ndarray, name: Hashable) -> Column:
     return _coded(np.array([index.get(item, -1) for item in items]), labels)
 
 
+def _read_pandas_labels(series: Any) -> Column:
+    array = series.array
+    if series.dtype.name == "category":
+        return _coded(array.codes, array.categories.tolist())
+    codes, distinct = array.factorize()
+    values, labels = read_objects(np.asarray(distinct, dtype=object), series.name)
+    return np.append(values, values.dtype.type(np.nan))[codes], labels
+
+
 def _read_series(series: Any) -> Column:
-    dtype, native = series.dtype, series.to_native()
-    pandas = series.implementation.is_pandas_like()
+    dtype = series.dtype
     if dtype == nw.Boolean:
         return series.cast(nw.Float32).to_numpy(), np.array([False, True])
     if dtype.is_numeric():
@@ -73,12 +82,8 @@ def _read_series(series: Any) -> Column:
         raise ValueError(
             f"Column {series.name!r} has type {dtype}; give numbers, text or categories."
         )
-    if pandas and dtype in (nw.Categorical, nw.Enum):
-        return _coded(native.cat.codes.to_numpy(), native.cat.categories.tolist())
-    if pandas:
-        codes, distinct = native.factorize()
-        values, labels = read_objects(np.asarray(distinct, dtype=object), series.name)
-        return np.append(values, values.dtype.type(np.nan))[codes], labels
+    if series.implementation.is_pandas_like():
+        return _read_pandas_labels(series.to_native())
     if dtype not in (nw.String, nw.Categorical, nw.Enum):
         return read_objects(np.fromiter(series.to_list(), object), series.name)
     text = series.cast(nw.String)
@@ -102,6 +107,14 @@ def read_frame(frame: nw.DataFrame) -> Matrix:
             return native.to_numpy(), {}
         if set(native.dtypes) == {np.dtype(bool)}:
             return native.to_numpy(), dict.fromkeys(range(native.shape[1]), np.array([False, True]))
+        return join(
+            [
+                _read_pandas_labels(series)
+                if series.dtype.name in ("category", "str", "string", "object")
+                else _read_series(nw.from_native(series, series_only=True))
+                for _, series in native.items()
+            ]
+        )
     return join([_read_series(series) for series in frame.iter_columns()])
 
 
@@ -109,7 +122,19 @@ def as_frame(X: object) -> nw.DataFrame | None:
     return nw.from_native(X, eager_only=True) if nw.dependencies.is_into_dataframe(X) else None
 
 
-def make_frame(values: np.ndarray, names: Sequence[str], backend: Any) -> Any:
-    columns = (label_array(column) if column.dtype == object else column for column in values.T)
-    data = {n: c.tolist() if c.dtype == object else c for n, c in zip(names, columns)}
-    return nw.from_dict(data, backend=backend).to_native()
+def make_output(columns: dict[Any, np.ndarray], backend: Any, like: Any = None) -> Any:
+    """A frame, with the index of `like` if that has one; or with no backend, an array.
+
+    The backend "any" is the first library that is installed.
+    """
+    if backend == "any":
+        backend = next((name for name in ("pandas", "polars") if find_spec(name)), None)
+    if backend is None:
+        return stack_labels(list(columns.values()))
+    data = {name: own.tolist() if own.dtype == object else own for name, own in columns.items()}
+    frame = nw.from_dict(data, backend=backend).to_native()
+    return (
+        frame.set_axis(like.index)
+        if hasattr(like, "set_axis") and hasattr(frame, "set_axis")
+        else frame
+    )

@@ -161,6 +161,8 @@ class Table:
 
 def read_table(X: Any, workers: Workers = SERIAL) -> Table:
     """Check an array, sparse matrix or frame. Arrays of the usual types are not copied."""
+    if isinstance(X, Table):
+        return X
     if type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype.kind in "fiu":
         return Table(X).checked(workers)
     frame = _frames.as_frame(X)

@@ -3,21 +3,136 @@
 from __future__ import annotations
 
 import argparse
-from collections.abc import Sequence
+import math
+import sys
+import warnings
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, NoReturn
 
 from pgmcore import __version__, show_config
 
 
-def main(arguments: Sequence[str] | None = None) -> int:
-    parser = argparse.ArgumentParser(prog="pgmcore", description="Probabilistic graphical models.")
+def build_parser() -> argparse.ArgumentParser:
+    parser = OneLineParser(prog="pgmcore", description="Probabilistic graphical models.")
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(dest="command", required=True)
-    commands.add_parser("demo", help="fit four kinds of model to data that scikit-learn ships")
-    commands.add_parser("config", help="show the versions, the kernels' build and the threads")
-    if parser.parse_args(arguments).command == "config":
-        show_config()
-    else:
-        from pgmcore._demo import run
 
-        run()
+    def command(run: Callable[[argparse.Namespace], None]) -> argparse.ArgumentParser:
+        own = commands.add_parser(run.__name__, help=run.__doc__, description=run.__doc__)
+        own.set_defaults(run=run)
+        return own
+
+    command(demo)
+    command(config)
+    own = command(query)
+    own.add_argument("network", help="a .bif, .net, .xdsl, .xml or .uai file, which may be gzipped")
+    own.add_argument("variables", nargs="*", help="the default is all")
+    for option, meaning in (("--evidence", "observed"), ("--do", "set by intervention")):
+        own.add_argument(
+            option, nargs="+", action="extend", default=[], metavar="NAME=STATE", help=meaning
+        )
+    own = command(solve)
+    own.add_argument("model", help="a .uai file")
+    own.add_argument("--task", required=True, choices=["PR", "MAR", "MAP"], type=str.upper)
+    own.add_argument(
+        "--evidence", metavar="FILE", help="the default is MODEL.uai.evid, if it exists"
+    )
+    own.add_argument("--memory", type=float, default=4, metavar="GB", help="the limit (default: 4)")
+    own = command(convert)
+    own.add_argument("source")
+    own.add_argument("destination")
+    return parser
+
+
+class OneLineParser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"{self.prog}: {message}\n")
+
+
+def demo(_: argparse.Namespace) -> None:
+    """Fit four kinds of model to data that scikit-learn ships."""
+    from pgmcore._demo import run
+
+    run()
+
+
+def config(_: argparse.Namespace) -> None:
+    """Show the versions, the kernels' build and the threads."""
+    show_config()
+
+
+def query(arguments: argparse.Namespace) -> None:
+    """Print a network's marginals, given any evidence."""
+    from pgmcore.io import read
+    from pgmcore.network import BayesianNetwork
+
+    network = read(arguments.network)
+    if not isinstance(network, BayesianNetwork):
+        raise ValueError(f"{arguments.network} is no Bayesian network; try pgmcore solve.")
+    names = {str(name): name for name in network.nodes_}
+
+    def assignments(texts: list[str]) -> dict[Any, Any]:
+        found: dict[Any, Any] = {}
+        for text in texts:
+            # A name or a state may itself hold "=".
+            cuts = [i for i, letter in enumerate(text) if letter == "=" and text[:i] in names]
+            if not cuts:
+                raise ValueError(f"{text!r} is not NAME=STATE for any node of the network.")
+            name, state = names[text[: cuts[-1]]], text[cuts[-1] + 1 :]
+            state = {str(own): own for own in network.nodes_[name].states}.get(state, state)
+            if found.setdefault(name, state) != state:
+                raise ValueError(f"{name!r} is given two states.")
+        return found
+
+    variables = [names.get(name, name) for name in arguments.variables] or None
+    beliefs = network.query(variables, assignments(arguments.evidence), assignments(arguments.do))
+    width = max(len(str(name)) for name in beliefs)
+    for name, marginal in beliefs.items():
+        cells = (f"{state}: {p:.4f}" for state, p in zip(network.nodes_[name].states, marginal))
+        print(f"{name!s:{width}}", *cells, sep="  ")
+
+
+def solve(arguments: argparse.Namespace) -> None:
+    """Answer a UAI competition task exactly, in its output format."""
+    from pgmcore.inference import JunctionTree
+    from pgmcore.io import read
+
+    engine = JunctionTree(read(arguments.model), memory_limit=1e9 * arguments.memory)
+    beside = Path(arguments.model.removesuffix(".gz") + ".evid")
+    evidence = [-1] * len(engine._graph.variables)
+    source = arguments.evidence or (beside if beside.exists() else None)
+    observed = read(source) if source else {}
+    if not isinstance(observed, dict) or max(observed, default=0) >= len(evidence):
+        raise ValueError(f"{source} is no evidence file for {len(evidence)} variables.")
+    for variable, state in observed.items():
+        evidence[variable] = state
+    if arguments.task == "PR":
+        words = [f"{engine.log_partition(evidence) / math.log(10):.10g}"]
+    elif arguments.task == "MAP":
+        words = [str(len(evidence)), *map(str, engine.map(evidence).to_array())]
+    else:
+        marginals = engine.infer(evidence).values()
+        words = [str(len(evidence)), *(f"{x:.10g}" for own in marginals for x in (len(own), *own))]
+    print(arguments.task, " ".join(words), sep="\n")
+
+
+def convert(arguments: argparse.Namespace) -> None:
+    """Write a model again, in the format of another suffix."""
+    from pgmcore.io import read, write
+
+    write(read(arguments.source), arguments.destination)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    parsed = build_parser().parse_args(arguments)
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: print(
+                f"pgmcore: {message}", file=sys.stderr
+            )
+            parsed.run(parsed)
+    except (ValueError, OSError, MemoryError) as error:
+        print("pgmcore:", *str(error).split(), file=sys.stderr)
+        return 1
     return 0

@@ -15,3 +15,7 @@ class ApproximationWarning(UserWarning):
 
 class IntractableError(MemoryError, ValueError):
     """A table would be larger than the limit. Nothing has been allocated."""
+
+
+class FormatError(ValueError):
+    """A file is not what its suffix says. The message has its name, the line and the cause."""

@@ -18,6 +18,7 @@ from pgmcore.hmm import HMM, CategoricalHMM, GaussianHMM, PoissonHMM
 from pgmcore.mixture import GaussianMixture, Mixture
 from pgmcore.mrf import IsingModel, MarkovRandomField, PottsModel
 from pgmcore.naive_bayes import BernoulliNB, CategoricalNB, GaussianNB, MultinomialNB, NaiveBayes
+from pgmcore.network import BayesianNetwork, HillClimb, TreeAugmentedNaiveBayes
 from tests.oracles import two_classes
 
 ESTIMATORS = [
@@ -27,6 +28,9 @@ ESTIMATORS = [
     GaussianMixture(2),
     MarkovRandomField(),
     PottsModel(),
+    BayesianNetwork(),
+    BayesianNetwork(HillClimb()),
+    TreeAugmentedNaiveBayes(),
     IsingModel(binarize=0.5),  # the checks' columns have more than two values
 ]
 

@@ -1,6 +1,6 @@
 """The one EM driver. A model supplies a `Problem`; the driver owns starts, stopping and history."""
 
 from pgmcore._em.estimator import EMEstimator, Probabilities
-from pgmcore._em.problem import Problem, Run
+from pgmcore._em.problem import ComponentProblem, Problem, Run
 
-__all__ = ["EMEstimator", "Probabilities", "Problem", "Run"]
+__all__ = ["ComponentProblem", "EMEstimator", "Probabilities", "Problem", "Run"]

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Collection
+from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import DensityMixin
-from sklearn.exceptions import ConvergenceWarning
 
 from pgmcore._checks import (
     Seed,
@@ -17,13 +17,11 @@ from pgmcore._checks import (
     check_integer,
     check_probabilities,
     check_random_state,
-    check_real,
-    is_auto,
 )
-from pgmcore._em.problem import Problem, Run
+from pgmcore._em.driver import Settings, optimize
+from pgmcore._em.problem import ComponentProblem, Run
 from pgmcore._em.starts import METHODS, find_starts
 from pgmcore._estimator import Estimator
-from pgmcore._progress import Progress
 from pgmcore._table import Table
 from pgmcore._threads import Workers
 from pgmcore.families._base import Family, Setting, check_family
@@ -95,7 +93,7 @@ class EMEstimator(DensityMixin, Estimator):
     def _set_up(
         self, table: Table, row_weights: np.ndarray | None, workers: Workers
     ) -> tuple[Table, Family, dict[str, np.ndarray], set[str], set[str], Workers]:
-        """Check the settings, and return the first arguments of a `Problem`."""
+        """Check the settings, and return the first arguments of a `ComponentProblem`."""
         K = check_integer("n_components", self.n_components, 1)
         family = check_family(self._make_family())._fresh()
         fixed = {self.fixed} if isinstance(self.fixed, str) else set(self.fixed or ())
@@ -122,34 +120,19 @@ class EMEstimator(DensityMixin, Estimator):
                 given.add(name)
         return data, family, tables, given, fixed, workers
 
-    def _fit(self, problem: Problem, table: Table) -> None:
-        max_iter = check_integer("max_iter", self.max_iter, 0)
-        n_init = check_integer("n_init", self.n_init, 1)
-        method = check_choice("init_params", self.init_params, METHODS)
-        tol = (
-            default_tol(problem.total_weight) if is_auto(self.tol) else check_real("tol", self.tol)
+    def _fit(self, problem: ComponentProblem, table: Table) -> None:
+        settings = Settings.read(
+            self.max_iter, self.tol, self.n_init, problem.total_weight, self.verbose
         )
+        method = check_choice("init_params", self.init_params, METHODS)
         if problem.family._is_placed or problem.family.n_components_ == 1:
-            n_init = 1  # all starts would be the same
+            settings = replace(settings, n_init=1)  # all starts would be the same
         rng = None if problem.family._is_complete else check_random_state(self.random_state)
-        finished: list[tuple[tuple[bool, float], Run]] = []
-        with Progress(self.verbose, n_init * max_iter, type(self).__name__) as progress:
-            for _ in range(n_init):
-                starts = [problem.start(None)] if rng is None else find_starts(problem, method, rng)
-                for run in starts:
-                    problem.iterate(run, max_iter, tol, is_auto(self.tol), progress)
-                    finished.append((problem.rank(run), run))
-                    if not finished[-1][0][0]:
-                        break
-                finished = [min(finished, key=lambda pair: pair[0])]
-        (collapsed, _), best = finished[0]
-        if not best.converged and tol > 0 and max_iter > 0:
-            warnings.warn(
-                f"{type(self).__name__} did not converge in {max_iter} iterations. Raise max_iter "
-                "or tol.",
-                ConvergenceWarning,
-                stacklevel=3,
-            )
+
+        def starts() -> list[Run]:
+            return [problem.start(None)] if rng is None else find_starts(problem, method, rng)
+
+        best, collapsed = optimize(problem, starts, settings, type(self).__name__)
         self.family_, self._tables, self._fixed_tables = best.family, best.tables, problem.fixed
         self.history_, self.n_iter_ = np.array(best.history), len(best.history)
         self.converged_, self.collapsed_ = best.converged, collapsed
@@ -180,8 +163,3 @@ class EMEstimator(DensityMixin, Estimator):
     def _generator(self, random_state: Seed) -> np.random.Generator:
         self._require_fitted()
         return check_random_state(self.random_state if random_state is None else random_state)
-
-
-def default_tol(total_weight: float) -> float:
-    """Small fits are cheap, and run until their printed digits settle. Large ones stop sooner."""
-    return min(max(4e-10 * total_weight, 1e-7) * max(1.0, total_weight / 500), 1e-4)

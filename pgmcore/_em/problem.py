@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -26,15 +26,55 @@ class Run:
     `history` has the objective per row before each update: the log-likelihood plus the log-prior.
     """
 
-    family: Family
+    family: Any  # a Family, or other parameters with `_update` and `_log_prior`
     tables: dict[str, np.ndarray]
     history: list[float] = field(default_factory=list)
     converged: bool = False
     counts: np.ndarray | None = None  # the last E-step's, for all tables
 
 
-@dataclass
 class Problem(ABC):
+    total_weight: float
+    fixed: Collection[str]  # the tables that keep their values
+
+    @abstractmethod
+    def expect(self, run: Run) -> np.ndarray:
+        """One vector: the log-likelihood, the counts of each table, the family's statistics."""
+
+    def iterate(
+        self, run: Run, n_iter: int, tol: float, lenient: bool = True, progress: Progress = QUIET
+    ) -> None:
+        """Go on for `n_iter` iterations, or until one changes the objective by less than `tol`.
+
+        If `lenient`, a slight fall also ends the run: only rounding can make EM descend.
+        """
+        fall = max(tol, 1e-3) if lenient else tol
+        family, tables, history = run.family, run.tables, run.history
+        for _ in range(0 if run.converged else n_iter):
+            sums = self.expect(run)
+            history.append((sums.item(0) + family._log_prior()) / self.total_weight)
+            start = 1
+            for name, table in tables.items():
+                if name not in self.fixed:
+                    tables[name] = normalize(sums, start, table)
+                start += table.size
+            run.counts = sums[1:start]
+            family._update(sums[start:])
+            progress.advance(objective=history[-1])
+            if len(history) > 1 and -fall < history[-1] - history[-2] < tol:
+                run.converged = True
+                break
+
+    def is_collapsed(self, run: Run) -> bool:
+        return False
+
+    def rank(self, run: Run) -> tuple[bool, float]:
+        """A key that sorts runs best first. A collapsed run comes after all others."""
+        return self.is_collapsed(run), -run.history[-1] if run.history else 0.0
+
+
+@dataclass
+class ComponentProblem(Problem):
     """`family` is prepared and `tables` are starts; `given` names those that the user chose."""
 
     data: Table
@@ -43,12 +83,6 @@ class Problem(ABC):
     given: Collection[str]
     fixed: Collection[str]
     workers: Workers
-
-    total_weight: float = field(init=False)
-
-    @abstractmethod
-    def expect(self, run: Run) -> np.ndarray:
-        """One vector: the log-likelihood, the counts of each table, the family's statistics."""
 
     @abstractmethod
     def sample(self, n_rows: int) -> Self:
@@ -81,30 +115,6 @@ class Problem(ABC):
             }
         return run
 
-    def iterate(
-        self, run: Run, n_iter: int, tol: float, lenient: bool = True, progress: Progress = QUIET
-    ) -> None:
-        """Go on for `n_iter` iterations, or until one changes the objective by less than `tol`.
-
-        If `lenient`, a slight fall also ends the run: only rounding can make EM descend.
-        """
-        fall = max(tol, 1e-3) if lenient else tol
-        family, tables, history = run.family, run.tables, run.history
-        for _ in range(0 if run.converged else n_iter):
-            sums = self.expect(run)
-            history.append((sums.item(0) + family._log_prior()) / self.total_weight)
-            start = 1
-            for name, table in tables.items():
-                if name not in self.fixed:
-                    tables[name] = normalize(sums, start, table)
-                start += table.size
-            run.counts = sums[1:start]
-            family._update(sums[start:])
-            progress.advance(objective=history[-1])
-            if len(history) > 1 and -fall < history[-1] - history[-2] < tol:
-                run.converged = True
-                break
-
     def soften(self, run: Run) -> None:
         """Make possible again what a fit to a sample of the rows has ruled out."""
         run.family._soften()
@@ -118,7 +128,3 @@ class Problem(ABC):
         return run.family._is_collapsed(
             run.counts.reshape(-1, run.family.n_components_).sum(axis=0)
         )
-
-    def rank(self, run: Run) -> tuple[bool, float]:
-        """A key that sorts runs best first. A collapsed run comes after all others."""
-        return self.is_collapsed(run), -run.history[-1] if run.history else 0.0

@@ -12,7 +12,7 @@ from itertools import islice
 
 import numpy as np
 
-from pgmcore._em.problem import Problem, Run
+from pgmcore._em.problem import ComponentProblem, Problem, Run
 from pgmcore._kernels import mixture
 from pgmcore._kernels.kmeans import KMeans
 
@@ -20,13 +20,15 @@ METHODS = ("auto", "kmeans", "k-means++", "random", "random_from_data")
 MOST_WHITENED = 32  # columns
 
 
-def find_starts(problem: Problem, method: str, rng: np.random.Generator) -> list[Run]:
+def find_starts(problem: ComponentProblem, method: str, rng: np.random.Generator) -> list[Run]:
     """The start to use, then any to try if that one collapses."""
     family = problem.family
     K, size = family.n_components_, problem.total_weight
     per_component = family._n_statistics() / K
     rows_each = min(20 + 10 * per_component / family.n_features_in_, 3000)
-    limit = int(max(min(size / 16, 32768), 2048, K * rows_each))
+    limit = int(
+        max(min(size / (16 if problem.data.has_missing else 6), 32768), 2048, K * rows_each)
+    )
     sample = problem.sample(limit)
     if family._is_placed or K == 1:
         labels = np.zeros(len(sample.data), dtype=np.intp)
@@ -73,16 +75,18 @@ def cluster(kmeans: KMeans, method: str, rng: np.random.Generator) -> np.ndarray
     if method == "kmeans":
         kmeans.refine(2)
         kmeans.swap(rng.random(2 * kmeans.K))
-        kmeans.refine(15)
+        kmeans.refine(40)
     return kmeans.clusters()
 
 
 def candidates(
-    problem: Problem, points: np.ndarray, weights: np.ndarray, rng: np.random.Generator
+    problem: ComponentProblem, points: np.ndarray, weights: np.ndarray, rng: np.random.Generator
 ) -> Iterator[np.ndarray]:
     K = problem.family.n_components_
     kmeans = KMeans(points, weights, K)
-    yield cluster(kmeans, "kmeans", rng)
+    n_tries = 3 if points.shape[1] > 12 else 1  # seeding says little in many dimensions
+    tries = [(cluster(kmeans, "kmeans", rng), kmeans.inertia()) for _ in range(n_tries)]
+    yield min(tries, key=lambda pair: pair[1])[0]
     for view in problem.views(points):
         yield cluster(KMeans(view, weights, K), "kmeans", rng)
     for view in least_normal(points, weights):

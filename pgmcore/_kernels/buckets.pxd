@@ -29,7 +29,7 @@ cdef class Buckets:
     cdef Bucket* buckets
     cdef intp n_buckets, n_constants, most_operands, most_axes
     cdef intp* constants
-    cdef readonly double n_messages, n_cells, largest
+    cdef readonly double n_messages, n_cells, n_bytes
 
     cdef int add_operands(
         self, Bucket* bucket, const intp* inputs, intp count, const int32_t* clamped, intp* axis_of

@@ -81,7 +81,7 @@ cdef class Buckets:
             bucket.start, bucket.size = <intp> self.n_messages, <intp> size
             self.n_messages += size
             self.n_cells += size * graph.sizes[order[p]]
-            self.largest = max(self.largest, size * graph.sizes[order[p]])
+            self.n_bytes += 16 * size  # the message, and the separator's marginal
             self.add_operands(bucket, inputs, n_inputs, &clamped[0], axis_of)
             if n_axes:
                 following[m + p], heads[position[axes[0]]] = heads[position[axes[0]]], m + p

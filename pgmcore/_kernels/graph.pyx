@@ -7,6 +7,8 @@
 """
 
 cimport cython
+from libc.math cimport INFINITY
+from libc.stdint cimport uint8_t
 
 from pgmcore._kernels.common cimport require
 
@@ -51,9 +53,12 @@ cdef class Graph:
                 self.links[ends[v + 1]] = f
                 ends[v + 1] += 1
 
-    def __reduce__(self):
+    def arrays(self):
         arrays = [self.sizes, self.scope_offsets, self.scopes, self.table_starts]
-        return Graph, (*map(np.array, arrays), self.n_cells)
+        return list(map(np.array, arrays))
+
+    def __reduce__(self):
+        return Graph, (*self.arrays(), self.n_cells)
 
     cdef intp table_size(self, intp factor) noexcept nogil:
         cdef intp at, size = 1
@@ -89,19 +94,62 @@ cdef class Graph:
         return out.base
 
     def count(self, const int32_t[:, ::1] states, const double[::1] weights):
-        """The weight of the rows that fall on each unary entry, then on each table cell."""
-        self.check_states(states, 0)
+        """The weight of the rows that fall on each unary entry, then on each table cell.
+
+        A row does not count where it has -1 for a variable.
+        """
+        self.check_states(states, -1)
         require(len(weights) == len(states), "weights")
         cdef double[::1] out = np.zeros(self.n_states + self.n_cells)
-        cdef intp row, v, f, stride
+        cdef double* cells = &out[0] + self.n_states
+        cdef intp row, v, f, at, cell
+        cdef int32_t signs
         with nogil:
             for row in range(states.shape[0]):
                 for v in range(self.n_variables):
-                    out[self.offsets[v] + states[row, v]] += weights[row]
+                    if states[row, v] >= 0:
+                        out[self.offsets[v] + states[row, v]] += weights[row]
                 for f in range(self.n_factors):
-                    out[self.n_states + cell_of(self, f, &states[row, 0], -1,
-                                                &stride)] += weights[row]
+                    cell = signs = 0
+                    for at in range(self.scope_offsets[f], self.scope_offsets[f + 1]):
+                        v = self.scopes[at]
+                        cell, signs = cell * self.sizes[v] + states[row, v], signs | states[row, v]
+                    if signs >= 0:
+                        cells[self.table_starts[f] + cell] += weights[row]
         return out.base
+
+    def clamp(self, const double[::1] unary, const int32_t[:, ::1] states):
+        """The unary potentials as [state, row], with -inf wherever a row says otherwise."""
+        self.check_states(states, -1)
+        require(len(unary) == self.n_states, "unary")
+        cdef double[:, ::1] out = np.empty((self.n_states, len(states)))
+        cdef double choices[2]
+        cdef intp v, s, row
+        choices[1] = -INFINITY
+        with nogil:
+            for v in range(self.n_variables):
+                for s in range(self.sizes[v]):
+                    choices[0] = unary[self.offsets[v] + s]
+                    for row in range(states.shape[0]):
+                        out[self.offsets[v] + s, row] = choices[
+                            (states[row, v] >= 0) & (states[row, v] != s)
+                        ]
+        return out.base
+
+    def mark_ancestors(self, const intp[::1] heads, uint8_t[::1] marks):
+        """Mark the ancestors of the marked variables, if factor f is heads[f]'s conditional."""
+        require(len(heads) == self.n_factors and len(marks) == self.n_variables, "ancestors")
+        cdef intp[::1] waiting = np.resize(np.flatnonzero(marks), self.n_variables)
+        cdef intp v, link, f, at, count = np.count_nonzero(marks)
+        while count:
+            count -= 1
+            v = waiting[count]
+            for link in range(self.link_offsets[v], self.link_offsets[v + 1]):
+                f = self.links[link]
+                for at in range(self.scope_offsets[f], self.scope_offsets[f + 1] * (heads[f] == v)):
+                    if not marks[self.scopes[at]]:
+                        marks[self.scopes[at]], waiting[count] = True, self.scopes[at]
+                        count += 1
 
     def breadth_first(self):
         """The factors outward from a root in each part, their levels, and whether there is no loop.

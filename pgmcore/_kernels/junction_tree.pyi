@@ -10,7 +10,11 @@ class Propagation:
     ) -> None: ...
     def collect(self, n_summed: int) -> np.ndarray: ...
     def distribute(
-        self, weights: np.ndarray, marginals: np.ndarray, counts: np.ndarray | None
+        self,
+        weights: np.ndarray,
+        marginals: np.ndarray,
+        counts: np.ndarray | None,
+        only_last: bool = False,
     ) -> None: ...
     def choose(
         self, states: np.ndarray, sets: np.ndarray, n_summed: int, uniforms: np.ndarray | None

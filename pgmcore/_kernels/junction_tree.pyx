@@ -185,12 +185,16 @@ cdef class Propagation:
                     add(&result[0], self.logs, self.n_sets)
         return result.base
 
-    def distribute(self, const double[::1] weights, double[:, ::1] marginals, double[::1] counts):
+    def distribute(
+        self, const double[::1] weights, double[:, ::1] marginals, double[::1] counts,
+        bint only_last=False,
+    ):
         """After summing, add each set's weighted marginals, and the factors' to any `counts`."""
         require(len(weights) == marginals.shape[1] == self.n_sets, "sets")
         require(len(marginals) == self.graph.n_states, "marginals")
         require(counts is None or len(counts) == self.graph.n_cells, "counts")
         cdef double[::1] separators = np.zeros(<intp> self.tree.n_messages * self.n_sets + 1)
+        cdef intp lowest = max(self.tree.n_buckets - 1, 0) if only_last else 0
         self.sums[UNARY], self.sums[MESSAGE] = &marginals[0, 0], &separators[0]
         self.sums[FACTOR] = NULL if counts is None else &counts[0]
         cdef const Bucket* bucket
@@ -198,7 +202,7 @@ cdef class Propagation:
         with nogil:
             for p in range(self.tree.n_constants if self.sums[FACTOR] else 0):
                 counts[self.tree.constants[p]] += total(&weights[0], self.n_sets)
-            for p in range(self.tree.n_buckets - 1, -1, -1):
+            for p in range(self.tree.n_buckets - 1, lowest - 1, -1):
                 bucket = self.tree.buckets + p
                 at = bucket.start * self.n_sets
                 if bucket.n_axes == 0:

@@ -173,5 +173,8 @@ cdef class KMeans:
                 if not self.assign():
                     break
 
+    def inertia(self):
+        return dot(self.weights, self.nearest, self.n)
+
     def clusters(self):
         return np.asarray(<double[:self.n]> self.labels).astype(np.intp)

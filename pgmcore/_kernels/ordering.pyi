@@ -7,6 +7,7 @@ BY_COUNT: int
 BY_SIZE: int
 
 class Elimination:
+    effort: float
     def __init__(
         self, graph: Graph, stages: np.ndarray, active: np.ndarray, rule: int, noise: np.ndarray
     ) -> None: ...

@@ -39,6 +39,7 @@ cdef class Elimination:
     cdef intp n_edges, mask, n_left
     cdef intp* heap
     cdef int rule
+    cdef readonly double effort  # rough nanoseconds so far
     cdef const double[::1] noise
 
     def __cinit__(
@@ -109,6 +110,7 @@ cdef class Elimination:
             node.score = 1e15 * node.log_table
         else:
             self.prune(node)
+            self.effort += node.count * node.count * 2
             for i in range(node.count):
                 for j in range(i):
                     a, b = node.neighbours[i], node.neighbours[j]
@@ -118,6 +120,7 @@ cdef class Elimination:
                 node.score = node.log_table + 3 * log(self.noise[v]) + 1 if fill else 0.0
             else:
                 node.score = (fill + 1e-3 * node.log_table) * self.noise[v]
+        self.effort += 100
         self.sift(node.place)
 
     cdef inline bint before(self, intp a, intp b) noexcept nogil:

@@ -5,6 +5,7 @@ from pgmcore.families._categorical import Categorical
 from pgmcore.families._counts import Bernoulli, Multinomial, Poisson
 from pgmcore.families._gaussian import Gaussian
 from pgmcore.families._independent import Independent
+from pgmcore.families._regression import Regression
 
 __all__ = [
     "Bernoulli",
@@ -14,4 +15,5 @@ __all__ = [
     "Independent",
     "Multinomial",
     "Poisson",
+    "Regression",
 ]

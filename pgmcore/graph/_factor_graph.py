@@ -4,14 +4,15 @@ from __future__ import annotations
 
 from array import array
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from itertools import combinations
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from pgmcore._arrays import log
-from pgmcore._categories import check_categories, show
+from pgmcore._categories import check_states, show
 from pgmcore._checks import (
     check_indices,
     check_integer,
@@ -20,6 +21,8 @@ from pgmcore._checks import (
     check_ordered,
 )
 from pgmcore.graph._flat import FlatGraph
+from pgmcore.graph._structure import Shape
+from pgmcore.graph._table import Table
 from pgmcore.graph._variables import Variables
 
 MOST_STATES = 2**31 - 1
@@ -106,7 +109,7 @@ class FactorGraph:
         """Add a variable with this many states, or with these."""
         labels = None
         if np.iterable(states):
-            labels = check_categories([states], 1, f"The states of {name!r}")[0].tolist()
+            labels = check_states(name, states)
         size = (
             len(labels)
             if labels
@@ -127,11 +130,12 @@ class FactorGraph:
         variables: Sequence[Hashable],
         log_potentials: ArrayLike | None = None,
         *,
-        potentials: ArrayLike | None = None,
+        potentials: ArrayLike | Table | None = None,
     ) -> None:
         """Add a table with an axis for each variable: its logarithms, or else `potentials=`.
 
-        Adding a table twice counts it twice. Equal tables are stored once.
+        A `Table` of potentials is matched by name. Adding a table twice counts it twice.
+        Equal tables are stored once.
         """
         names = check_ordered("variables", variables)
         if isinstance(names, str) or not np.iterable(names):
@@ -142,6 +146,8 @@ class FactorGraph:
         if (log_potentials is None) == (potentials is None):
             raise ValueError("Give either log_potentials or potentials.")
         shape, name = tuple(self._sizes[v] for v in scope), f"The table on {show(list(names))}"
+        if isinstance(potentials, Table):
+            potentials = potentials.arrange({name: self.states(name) for name in names})
         given: Any = (
             log_potentials
             if potentials is None
@@ -175,6 +181,22 @@ class FactorGraph:
         if codes.shape[-1:] != (self.n_variables,) or (codes >= flat.variables.sizes).any():
             raise ValueError(f"states must be {self.n_variables} valid state numbers.")
         return flat.log_weights(codes.reshape(-1, self.n_variables)).reshape(codes.shape[:-1])[()]
+
+    def _factors(self) -> Iterator[tuple[list[int], np.ndarray]]:
+        """Each factor's variables and log-potentials."""
+        for scopes, tables in self._batches:
+            yield from zip(
+                scopes.tolist(), np.broadcast_to(tables, (len(scopes), *tables.shape[1:]))
+            )
+        for (shape, cells), group in self._singles.items():
+            yield from ((scope, np.frombuffer(cells).reshape(shape)) for scope in group)
+
+    def _shape(self) -> Shape:
+        names = list(self.variables)
+        pairs = dict.fromkeys(
+            pair for scope, _ in self._factors() for pair in combinations(sorted(scope), 2)
+        )
+        return Shape(names, [(names[a], names[b]) for a, b in pairs], False)
 
     def _index(self, name: Hashable) -> int:
         if self._positions is not None and name in self._positions:

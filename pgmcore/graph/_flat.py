@@ -15,13 +15,23 @@ from pgmcore.graph._variables import Variables
 
 @dataclass(frozen=True, eq=False)
 class FlatGraph:
-    """See `_kernels/graph.pyx` for the layout. Factors between two of `runs` have one shape."""
+    """See `_kernels/graph.pyx` for the layout. Factors between two of `runs` have one shape.
+
+    If the factors are a network's conditionals, `heads` has the variable of each. The last
+    `n_hidden` variables are internal, and no result shows them.
+    """
 
     variables: Variables
     structure: Graph
     runs: np.ndarray
     unary: np.ndarray
     tables: np.ndarray
+    heads: np.ndarray | None = None
+    n_hidden: int = 0
+
+    @property
+    def visible(self) -> np.ndarray:
+        return np.arange(len(self.variables) - self.n_hidden)
 
     @classmethod
     def build(
@@ -51,6 +61,25 @@ class FlatGraph:
             self, unary=potentials[: len(self.unary)], tables=potentials[len(self.unary) :]
         )
 
+    def with_ones_on(self, scope: np.ndarray) -> Self:
+        """The graph with a last factor that changes nothing."""
+        sizes, scope_offsets, scopes, starts = self.structure.arrays()
+        tables = np.append(self.tables, np.zeros(np.prod(sizes[scope], dtype=np.intp)))
+        structure = Graph(
+            sizes,
+            np.append(scope_offsets, len(scopes) + len(scope)),
+            np.concatenate([scopes, scope], dtype=np.int32),
+            np.append(starts, len(self.tables)),
+            len(tables),
+        )
+        return replace(
+            self,
+            structure=structure,
+            runs=np.append(self.runs, len(starts) + 1),
+            tables=tables,
+            heads=None,
+        )
+
     def log_weights(self, states: np.ndarray, unary: np.ndarray | None = None) -> np.ndarray:
         states = np.ascontiguousarray(states, dtype=np.int32)
         return self.structure.log_weights(
@@ -58,5 +87,5 @@ class FlatGraph:
         )
 
     def count(self, states: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        """The weight of the rows on each potential: the unary ones, then the tables' cells."""
+        """The weight of the rows on each potential: the unary ones, then the cells. -1 skips."""
         return self.structure.count(np.ascontiguousarray(states, dtype=np.int32), weights)

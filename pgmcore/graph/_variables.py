@@ -8,7 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
-from pgmcore._arrays import offsets_of
+from pgmcore._arrays import offsets_of, ranges
 from pgmcore._categories import show
 from pgmcore._checks import is_whole
 from pgmcore._kernels.discrete import first_best
@@ -57,6 +57,16 @@ class Variables:
     def own(self, values: np.ndarray, v: int) -> np.ndarray:
         """Variable v's part of an array over all states."""
         return values[..., self.offsets[v] : self.offsets[v + 1]]
+
+    def places(self, chosen: np.ndarray) -> np.ndarray:
+        """Where these variables' states are, in an array over all states."""
+        return ranges(self.offsets[chosen], self.sizes[chosen])
+
+    def subset(self, chosen: np.ndarray) -> Variables:
+        if len(chosen) == len(self) and (chosen == np.arange(len(self))).all():
+            return self
+        labels = {new: self.labels[v] for new, v in enumerate(chosen.tolist()) if v in self.labels}
+        return Variables([self.names[v] for v in chosen.tolist()], self.sizes[chosen], labels)
 
     def owners(self) -> np.ndarray:
         """The variable of each state."""

@@ -9,7 +9,7 @@ from typing import Self
 import numpy as np
 
 from pgmcore._arrays import offsets_of, ranges, spread_sample
-from pgmcore._em import Problem, Run
+from pgmcore._em import ComponentProblem, Run
 from pgmcore._kernels.emission import TemperedEmission
 from pgmcore._sequences import Sequences
 from pgmcore.families._base import standardize
@@ -17,7 +17,7 @@ from pgmcore.hmm._inference import Sweeper
 
 
 @dataclass
-class ChainProblem(Problem):
+class ChainProblem(ComponentProblem):
     sequences: Sequences
     weights: np.ndarray | None
     powers: np.ndarray | None

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -44,16 +44,31 @@ class Engine(ABC):
             )
         self._graph = graph._flatten() if isinstance(graph, FactorGraph) else graph
 
-    def infer(self, evidence: Any = None) -> Beliefs:
-        """Every variable's marginal distribution, given the evidence."""
-        return self._infer(Evidence.read(self._graph, evidence), None)
+    def infer(self, evidence: Any = None, variables: Sequence[Hashable] | None = None) -> Beliefs:
+        """The marginal distribution of each of these variables, or of all, given the evidence."""
+        wanted = self._graph.visible if variables is None else self._positions(variables)
+        return self._infer_some(Evidence.read(self._graph, evidence), wanted)
 
     def map(self, evidence: Any = None) -> Assignment:
         """The most probable joint assignment that the engine can find, given the evidence."""
-        given = Evidence.read(self._graph, evidence)
+        graph, given = self._graph, Evidence.read(self._graph, evidence)
         codes, exact = self._map(given)
-        log_weight = self._graph.log_weights(codes[None], given.unary).item()
-        return Assignment(self._graph.variables, codes, log_weight, exact)
+        log_weight, shown = graph.log_weights(codes[None], given.unary).item(), graph.visible
+        return Assignment(
+            graph.variables.subset(shown), codes[shown], log_weight, exact and not graph.n_hidden
+        )
+
+    def _positions(self, variables: Any) -> np.ndarray:
+        names = (
+            [variables] if isinstance(variables, str) or not np.iterable(variables) else variables
+        )
+        positions = list(dict.fromkeys(map(self._graph.variables.index, names)))
+        if not positions:
+            raise ValueError("variables must name at least one variable.")
+        return np.array(positions, dtype=np.intp)
+
+    def _infer_some(self, evidence: Evidence, wanted: np.ndarray) -> Beliefs:
+        return self._infer(evidence, None)._only(wanted)
 
     @abstractmethod
     def _infer(self, evidence: Evidence, counts: np.ndarray | None) -> Beliefs:

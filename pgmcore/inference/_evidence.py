@@ -25,13 +25,19 @@ class Evidence:
     unary: np.ndarray
 
     @classmethod
-    def read(cls, graph: FlatGraph, evidence: Any) -> Self:
+    def read(cls, graph: FlatGraph, evidence: Any, checked: bool = True) -> Self:
         variables, unary = graph.variables, graph.unary
         codes = np.full(len(variables), -1, dtype=np.int32)
         if isinstance(evidence, Mapping) or hasattr(evidence, "items"):
             unary = unary.copy()
             for name, value in evidence.items():
                 v = variables.index(name)
+                if isinstance(value, Mapping):
+                    likelihoods = np.zeros(variables.sizes[v])
+                    likelihoods[[variables.code(v, state) for state in value]] = list(
+                        value.values()
+                    )
+                    value = likelihoods
                 if np.ndim(value) and not (
                     isinstance(value, tuple) and value in variables.states(v)
                 ):
@@ -55,14 +61,16 @@ class Evidence:
                 v = int(beyond.argmax())
                 raise ValueError(f"{variables.names[v]!r} has no state number {given[v]}.")
             codes[:] = given
-        return cls.of_codes(graph, codes, unary)
+        return cls.of_codes(graph, codes, unary, checked)
 
     @classmethod
-    def of_codes(cls, graph: FlatGraph, codes: np.ndarray, unary: np.ndarray) -> Self:
+    def of_codes(
+        cls, graph: FlatGraph, codes: np.ndarray, unary: np.ndarray, checked: bool = True
+    ) -> Self:
         if codes.max() >= 0:
-            unary = clamp(graph.variables, unary, codes[None])[:, 0]
+            unary = clamp(graph, unary, codes[None])[:, 0]
         evidence = cls(graph.variables, codes, unary)
-        if unary.min() == -np.inf:
+        if checked and unary.min() == -np.inf:
             evidence.require_states(unary)
         return evidence
 
@@ -87,9 +95,6 @@ class Evidence:
         return ImpossibleEvidenceError(f"{subject} probability zero{reason}.")
 
 
-def clamp(variables: Variables, unary: np.ndarray, codes: np.ndarray) -> np.ndarray:
+def clamp(graph: FlatGraph, unary: np.ndarray, codes: np.ndarray) -> np.ndarray:
     """The unary potentials for each row of observed codes, as [state, row]."""
-    owners = variables.owners()
-    observed = codes.T[owners]
-    states = np.arange(len(unary)) - variables.offsets[owners]
-    return np.where((observed < 0) | (observed == states[:, None]), unary[:, None], -np.inf)
+    return graph.structure.clamp(unary, np.ascontiguousarray(codes, dtype=np.int32))

@@ -81,7 +81,7 @@ class Gibbs(Engine):
                 row[:] = run.chain.current()
 
         self._run(Evidence.read(self._graph, evidence), len(parts), len(parts[0]) * thin, draw)
-        return draws
+        return draws[:, : len(self._graph.visible)]
 
     def _infer(self, evidence: Evidence, counts: np.ndarray | None) -> Beliefs:
         graph = self._graph

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from typing import TypeVar
 
@@ -67,14 +67,22 @@ class Beliefs(ByVariable[np.ndarray]):
         return self._variables.spread(self._marginals)
 
     def __repr__(self) -> str:
-        names = [str(name) for name in islice(self, SHOWN)]
+        names = list(islice(self, SHOWN))
+        width = max((len(str(name)) for name in names), default=0)
         lines = [f"Beliefs ({'exact' if self.exact else 'approximate'}"]
         lines[0] += ")" if self.converged else ", not converged)"
-        for v, name in enumerate(names):
-            pairs = zip(self._variables.states(v), self._variables.own(self._marginals, v))
-            cells = "  ".join(f"{state}: {value:.4f}" for state, value in islice(pairs, SHOWN))
-            lines.append(f"  {name:{max(map(len, names))}}  {cells}")
+        lines += [f"  {name!s:{width}}  {self._describe(name)}" for name in names]
         return "\n".join(lines + [f"  and {len(self) - SHOWN} more"] * (len(self) > SHOWN))
+
+    def _describe(self, variable: Hashable) -> str:
+        pairs = zip(self._variables.states(self._index(variable)), self[variable])
+        return "  ".join(f"{state}: {value:.4f}" for state, value in islice(pairs, SHOWN))
+
+    def _only(self, wanted: np.ndarray) -> Beliefs:
+        if (variables := self._variables.subset(wanted)) is self._variables:
+            return self
+        marginals = self._marginals[self._variables.places(wanted)]
+        return replace(self, _variables=variables, _marginals=marginals)
 
 
 @dataclass(frozen=True, eq=False, repr=False)

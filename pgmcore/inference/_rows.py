@@ -6,7 +6,7 @@ Rows are state numbers, with -1 for what is not observed.
 from __future__ import annotations
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable
 
 import numpy as np
 
@@ -17,8 +17,11 @@ from pgmcore.inference._belief_propagation import BeliefPropagation
 from pgmcore.inference._engine import Engine
 from pgmcore.inference._evidence import Evidence
 from pgmcore.inference._junction_tree import MOST_BATCHED, JunctionTree
+from pgmcore.inference._planning import Scope
+from pgmcore.inference._results import Beliefs
 
-MOST_CELLS = 1e8  # for one query, and ten times that for all the rows of a call
+DAMPING = 0.3
+MOST_CELLS = 2e8  # for one query, and ten times that for all the rows of a call
 
 
 class RowQueries:
@@ -38,69 +41,151 @@ class RowQueries:
                 stacklevel=3,
             )
 
+    def set_graph(self, graph: FlatGraph) -> None:
+        """Other potentials on the same structure, for which the elimination orders still hold."""
+        self.graph = self.exact._graph = graph
+        self.loopy = self.loopy and BeliefPropagation(graph, damping=DAMPING)
+
+    def engine_for(
+        self,
+        evidence: Evidence,
+        wanted: np.ndarray | None,
+        last: np.ndarray | None = None,
+        n_rows: int = 1,
+    ) -> Engine:
+        limit = max(min(MOST_CELLS, 10 * MOST_CELLS / n_rows), 1e6)
+        if self.exact._affords(limit, self.exact._scope(evidence, wanted, last)):
+            return self.exact
+        self.loopy = self.loopy or BeliefPropagation(self.graph, damping=DAMPING)
+        return self.loopy
+
     def log_partitions(self, codes: np.ndarray) -> np.ndarray:
         """The logarithm of the total weight that agrees with each row."""
+        codes, nothing = self._known(codes), np.zeros(0, dtype=np.intp)
         out, gappy = np.empty(len(codes)), (codes < 0).any(axis=1)
         out[~gappy] = self.graph.log_weights(codes[~gappy])
-        if gappy.any():
-            out[gappy] = self._solve(codes, "log_partition", np.flatnonzero(gappy))
+        if not gappy.any():
+            return out
+        codes = codes[gappy]
+        if scope := self._shared_scope(codes, nothing):
+            out[gappy] = np.concatenate(
+                self.exact._batched(codes, scope, lambda run, _: run.collect(codes.shape[1]))
+            )
+            return out
+        for row, own in zip(np.flatnonzero(gappy), codes):
+            try:
+                out[row] = self._beliefs(own, nothing, len(codes)).log_partition
+            except ImpossibleEvidenceError:
+                out[row] = -np.inf
         return out
 
-    def marginals(self, codes: np.ndarray) -> np.ndarray:
-        """[row, state of any variable]."""
-        return self._solve(codes, "marginals", np.arange(len(codes)))
-
-    def modes(self, codes: np.ndarray) -> np.ndarray:
-        """Each row, completed in the most probable way."""
-        out, rows = codes.copy(), np.flatnonzero((codes < 0).any(axis=1))
-        if len(rows):
-            out[rows] = self._solve(codes, "mode", rows)
-        if (logs := self.graph.log_weights(out)).min() == -np.inf:
-            raise impossible(int(logs.argmin()))
-        return out
-
-    def _solve(self, codes: np.ndarray, query: str, numbers: np.ndarray) -> np.ndarray:
-        codes = codes[numbers]
-        if len(codes) == 1 or not self.exact._affords(MOST_BATCHED):
-            return np.array(list(self._each(codes, query, numbers)))
-        n = len(self.graph.variables)
+    def marginals(self, codes: np.ndarray, target: int | None = None) -> np.ndarray:
+        """[row, state], for one variable or for them all."""
+        variables, last = self.graph.variables, None if target is None else np.array([target])
+        wanted = np.arange(len(variables)) if last is None else last
+        if not (scope := self._shared_scope(codes, wanted, last)):
+            return self._each(
+                codes,
+                np.arange(len(codes)),
+                lambda own: self._beliefs(own, wanted, len(codes))._marginals,
+            )
 
         def task(run: Propagation, rows: slice) -> np.ndarray:
-            logs = run.collect(0 if query == "mode" else n)
-            if query == "log_partition":
-                return logs
-            if logs.min() == -np.inf:
-                raise impossible(numbers[rows][logs.argmin()])
-            if query == "mode":
-                states = np.empty((len(logs), n), dtype=np.int32)
-                run.choose(states, np.arange(len(logs)), 0, None)
-                return states
+            logs = possible(run.collect(len(variables)), np.arange(rows.start, rows.stop))
             marginals = np.zeros((len(self.graph.unary), len(logs)))
-            run.distribute(np.ones(len(logs)), marginals, None)
-            return marginals.T
+            run.distribute(np.ones(len(logs)), marginals, None, only_last=target is not None)
+            return marginals.T if target is None else variables.own(marginals.T, target)
 
-        return np.concatenate(self.exact._batched(codes, task))
+        return np.concatenate(self.exact._batched(codes, scope, task))
+
+    def complete(self, codes: np.ndarray, rng: np.random.Generator | None = None) -> np.ndarray:
+        """Each row, completed in the most probable way, or else by a draw from its posterior."""
+        out = self._known(codes)
+        gappy = (out < 0).any(axis=1)
+        possible(self.graph.log_weights(out[~gappy]), np.flatnonzero(~gappy))
+        if not gappy.any():
+            return out
+        numbers, codes, n = np.flatnonzero(gappy), out[gappy], len(self.graph.variables)
+        last = self.graph.visible if rng is None else None
+
+        def alone(own: np.ndarray) -> np.ndarray:
+            evidence = Evidence.of_codes(self.graph, own, self.graph.unary)
+            engine = self.engine_for(evidence, last, last, len(codes))
+            if rng is None:
+                return engine._map(evidence)[0]
+            return self.exact._sample(evidence, 1, rng)[0]
+
+        def task(run: Propagation, rows: slice) -> np.ndarray:
+            n_summed = self.graph.n_hidden if rng is None else 0
+            logs = possible(run.collect(n_summed if rng is None else n), numbers[rows])
+            states = np.zeros((len(logs), n), dtype=np.int32)
+            run.choose(
+                states, np.arange(len(logs)), n_summed, None if rng is None else uniforms[rows]
+            )
+            return states
+
+        if scope := self._shared_scope(codes, None, last):
+            uniforms = np.empty(0) if rng is None else rng.random(codes.shape)
+            out[gappy] = np.concatenate(self.exact._batched(codes, scope, task))
+        else:
+            out[gappy] = self._each(codes, numbers, alone)
+        return out
+
+    def expect(self, codes: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each row's log-partition, and the weighted expected count of each potential."""
+        codes, logs = self._known(codes), np.empty(len(codes))
+        gappy = (codes < 0).any(axis=1)
+        logs[~gappy], counts = (
+            self.graph.log_weights(codes[~gappy]),
+            self.graph.count(codes[~gappy], weights[~gappy]),
+        )
+        numbers = np.flatnonzero(gappy)
+        for rows in [numbers] if self._shared_scope(codes[gappy], None) else numbers[:, None]:
+            evidence = Evidence.of_codes(self.graph, codes[rows[0]], self.graph.unary)
+            engine = (
+                self.exact if len(rows) > 1 else self.engine_for(evidence, None, None, len(numbers))
+            )
+            logs[rows], more = engine._expect(codes[rows], weights[rows])
+            counts += more
+        return logs, counts
+
+    def _known(self, codes: np.ndarray) -> np.ndarray:
+        """A copy in which variables of one state count as observed."""
+        return np.where(self.graph.variables.sizes == 1, 0, codes).astype(np.int32, order="C")
+
+    def _shared_scope(
+        self, codes: np.ndarray, wanted: np.ndarray | None, last: np.ndarray | None = None
+    ) -> Scope | None:
+        """One scope for all the rows, if running them side by side is cheaper."""
+        scope = self.exact._batch_scope(codes, wanted, last)
+        return (
+            scope
+            if len(codes) > 1 and self.exact._affords(MOST_BATCHED, scope, len(codes) // 8)
+            else None
+        )
+
+    def _beliefs(self, codes: np.ndarray, wanted: np.ndarray, n_rows: int) -> Beliefs:
+        evidence = Evidence.of_codes(self.graph, codes, self.graph.unary)
+        beliefs = self.engine_for(evidence, wanted, None, n_rows)._infer_some(evidence, wanted)
+        self.converged &= beliefs.converged
+        return beliefs
 
     def _each(
-        self, codes: np.ndarray, query: str, numbers: np.ndarray
-    ) -> Iterator[np.ndarray | float | None]:
-        limit = min(MOST_CELLS, max(10 * MOST_CELLS / len(codes), 1e6))
+        self, codes: np.ndarray, numbers: np.ndarray, answer: Callable[[np.ndarray], np.ndarray]
+    ) -> np.ndarray:
+        answers = []
         for row, own in zip(numbers, np.ascontiguousarray(codes, dtype=np.int32)):
-            engine: Engine = self.exact
-            if not self.exact._affords(limit, own):
-                engine = self.loopy = self.loopy or BeliefPropagation(self.graph, damping=0.3)
             try:
-                evidence = Evidence.of_codes(self.graph, own, self.graph.unary)
-                if query == "mode":
-                    yield engine._map(evidence)[0]
-                else:
-                    beliefs = engine._infer(evidence, None)
-                    self.converged &= beliefs.converged
-                    yield beliefs._marginals if query == "marginals" else beliefs.log_partition
+                answers.append(answer(own))
             except ImpossibleEvidenceError:
-                if query != "log_partition":
-                    raise impossible(row) from None
-                yield -np.inf
+                raise impossible(row) from None
+        return np.array(answers)
+
+
+def possible(logs: np.ndarray, numbers: np.ndarray) -> np.ndarray:
+    if logs.min(initial=0) == -np.inf:
+        raise impossible(numbers[logs.argmin()])
+    return logs
 
 
 def impossible(row: int) -> ImpossibleEvidenceError:

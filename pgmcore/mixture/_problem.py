@@ -9,13 +9,13 @@ import numpy as np
 
 from pgmcore._arrays import spread_sample
 from pgmcore._components import impossible_row, row_cost
-from pgmcore._em import Problem, Run
+from pgmcore._em import ComponentProblem, Run
 from pgmcore._kernels import mixture
 from pgmcore._threads import split
 
 
 @dataclass
-class MixtureProblem(Problem):
+class MixtureProblem(ComponentProblem):
     sample_weight: np.ndarray | None
 
     def __post_init__(self) -> None:

@@ -26,13 +26,14 @@ from pgmcore._checks import (
     is_auto,
 )
 from pgmcore._estimator import Estimator
-from pgmcore._frames import stack_labels
+from pgmcore._frames import make_output
 from pgmcore._progress import Progress
 from pgmcore._table import Table
 from pgmcore._threads import Workers
 from pgmcore.exceptions import ApproximationWarning
 from pgmcore.graph import FactorGraph
 from pgmcore.graph._flat import FlatGraph
+from pgmcore.graph._structure import Shape
 from pgmcore.inference import BeliefPropagation, Engine, Gibbs, JunctionTree
 from pgmcore.inference._rows import MOST_CELLS, RowQueries
 from pgmcore.mrf._features import Features, Tables
@@ -168,12 +169,9 @@ class BaseField(DensityMixin, Estimator):
     def predict(self, X: Any) -> Any:
         """X with its missing cells filled in, by each row's most probable completion."""
         codes, queries = self._prepare_query(X)
-        codes = queries.modes(codes)
+        codes = queries.complete(codes)
         queries.warn_if_approximate("The completion")
-        filled = self._decode(codes)
-        if hasattr(X, "index") and hasattr(filled, "set_axis"):
-            return filled.set_axis(X.index)
-        return filled
+        return self._decode(codes, X)
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """Each cell's distribution given its row, as [row, column, category], padded with zeros."""
@@ -222,8 +220,14 @@ class BaseField(DensityMixin, Estimator):
             data = self._discretize(self._read(X, workers))
         return as_codes(encode(data, self.categories_)), RowQueries(self._flat, self.n_jobs)
 
-    def _decode(self, codes: np.ndarray) -> Any:
-        return self._like_input(stack_labels([c[own] for c, own in zip(self.categories_, codes.T)]))
+    def _decode(self, codes: np.ndarray, like: Any = None) -> Any:
+        columns = (categories[own] for categories, own in zip(self.categories_, codes.T))
+        return make_output(dict(zip(self._flat.variables.names, columns)), self._backend, like)
+
+    def _shape(self) -> Shape:
+        self._require_fitted()
+        names = list(self._flat.variables.names)
+        return Shape(names, [(names[a], names[b]) for a, b in self.edges_], False)
 
 
 def as_codes(data: Table) -> np.ndarray:

@@ -25,6 +25,8 @@ def check_edges(edges: Any, names: Sequence[Hashable]) -> np.ndarray:
     index: dict[Hashable, int] = {c: c for c in range(n)} | {
         name: c for c, name in enumerate(names)
     }
+    if hasattr(edges, "is_directed"):
+        edges = list(edges.edges())
     if not np.iterable(edges) or isinstance(edges, Iterator):
         raise ValueError(f"edges must be a list of pairs of columns; got {edges!r}.")
     pairs, seen = [], set()

@@ -12,3 +12,10 @@ def real():
     if not DATA.is_dir():
         pytest.skip("the reference data is not in ../shared/data")
     return lambda name, **options: pd.read_csv(DATA / "real" / name, **options)
+
+
+@pytest.fixture
+def data():
+    if not DATA.is_dir():
+        pytest.skip("the reference data is not in ../shared/data")
+    return DATA

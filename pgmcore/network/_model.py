@@ -1,0 +1,220 @@
+"""A network's nodes, checked and compiled, and what follows for rows of observations."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable, Iterator
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pgmcore._arrays import ranges
+from pgmcore._categories import check_states, encode, show
+from pgmcore._checks import check_ordered
+from pgmcore._frames import label_array
+from pgmcore._kernels.discrete import choose
+from pgmcore._table import Table
+from pgmcore.exceptions import IntractableError
+from pgmcore.families import Gaussian
+from pgmcore.graph._structure import topological_order
+from pgmcore.inference._rows import RowQueries, impossible
+from pgmcore.network._discrete import DiscretePart
+from pgmcore.network._gaussian import GaussianPart, condition
+from pgmcore.network._nodes import BaseNode, Deterministic, GaussianNode, Node, Plate, unroll
+from pgmcore.network._tables import check_discrete
+
+MOST_CASES = 2_000_000
+NOTHING = ("no discrete node",)  # a variable of one state, so that there is always a discrete part
+
+
+class Rows(NamedTuple):
+    """The discrete variables' codes, with -1 for missing, and the continuous ones' values."""
+
+    codes: np.ndarray
+    values: np.ndarray
+
+    def take(self, rows: np.ndarray) -> Rows:
+        return Rows(self.codes[rows], self.values[rows])
+
+
+class Cases(NamedTuple):
+    """Rows split by the settings of their unobserved switches, with each one's log-probability."""
+
+    origins: np.ndarray
+    rows: Rows
+    logs: np.ndarray
+
+    def totals(self) -> np.ndarray:
+        return np.logaddexp.reduceat(self.logs, np.flatnonzero(np.diff(self.origins, prepend=-1)))
+
+    def shares(self) -> np.ndarray:
+        """Each case's posterior probability, given its row."""
+        totals = self.totals()
+        if totals.min() == -np.inf:
+            raise impossible(int(totals.argmin()))
+        return np.exp(self.logs - totals[self.origins])
+
+
+class Model:
+    def __init__(self, nodes: Iterable[BaseNode | Plate], frozen: Iterable[Hashable] = ()) -> None:
+        given: dict[Hashable, Any] = {}
+        for node in unroll(check_ordered("nodes", nodes) if isinstance(nodes, set) else nodes):
+            if given.setdefault(node.name, node) is not node:
+                raise ValueError(f"There are two nodes called {node.name!r}.")
+        if not given:
+            raise ValueError("A network needs at least one node.")
+        parents = {name: node._parents() for name, node in given.items()}
+        for name, own in parents.items():
+            for parent in own:
+                if parent not in given or own.count(parent) > 1:
+                    raise ValueError(
+                        f"{name!r} has the parent {parent!r}, which is unknown or repeated."
+                    )
+        topological_order(parents)
+        continuous = [node for node in given.values() if isinstance(node, GaussianNode)]
+        states = {
+            n: check_states(n, node.states)
+            for n, node in given.items()
+            if not isinstance(node, GaussianNode)
+        }
+        discrete = [check_discrete(given[name], states) for name in states]
+        self.frozen = {
+            *frozen,
+            *(n for n, node in given.items() if isinstance(node, Deterministic)),
+        }
+        self.discrete = DiscretePart(discrete or [Node(NOTHING, [0], [], np.ones(1))], self.frozen)
+        self.gaussian = GaussianPart(continuous, self.discrete.position, self.discrete.sizes)
+        self.nodes: dict[Hashable, Any] = given | {
+            node.name: node for node in [*discrete, *self.gaussian.nodes]
+        }
+
+    @property
+    def is_complete(self) -> bool:
+        equations = self.gaussian.equations
+        return not np.isnan(self.discrete.cells).any() and all(
+            e.family is not None for e in equations
+        )
+
+    def with_nodes(self, changed: Iterable[BaseNode]) -> Model:
+        nodes = self.nodes | {node.name: node for node in changed if node.name in self.nodes}
+        return Model(list(nodes.values()), self.frozen)
+
+    def require(self, name: Hashable) -> Any:
+        if name not in self.nodes:
+            raise ValueError(f"The network has no node {name!r}. It has {show(list(self.nodes))}.")
+        return self.nodes[name]
+
+    def read(self, table: Table, weights: np.ndarray | None = None) -> Rows:
+        """Match columns to nodes by name. A node without a column is missing."""
+        names = list(table.names)
+        if table.backend is None and not set(names) <= self.nodes.keys():
+            if len(names) != len(self.nodes):
+                raise ValueError(f"X has {len(names)} unnamed columns for {len(self.nodes)} nodes.")
+            names = list(self.nodes)
+        codes = np.full((len(table), len(self.discrete.sizes)), -1, dtype=np.int32)
+        values = np.full((len(table), len(self.gaussian.equations)), np.nan)
+        nodes = [self.require(name) for name in names]
+        columns = [c for c, node in enumerate(nodes) if not isinstance(node, GaussianNode)]
+        if columns:
+            states = [np.fromiter(nodes[c].states, object) for c in columns]
+            found = encode(table.select(columns), states, weights).values
+            codes[:, [self.discrete.position[names[c]] for c in columns]] = found
+        if columns := [c for c, node in enumerate(nodes) if isinstance(node, GaussianNode)]:
+            values[:, [self.gaussian.position[names[c]] for c in columns]] = (
+                table.select(columns).numeric().floats()
+            )
+        return Rows(codes, values)
+
+    def columns(self, rows: Rows) -> dict[Hashable, np.ndarray]:
+        """Complete rows, as each node's values or labels."""
+        return {
+            name: rows.values[:, self.gaussian.position[name]]
+            if isinstance(node, GaussianNode)
+            else label_array(node.states)[rows.codes[:, self.discrete.position[name]]]
+            for name, node in self.nodes.items()
+        }
+
+    def settings(self, codes: np.ndarray) -> Iterator[tuple[np.ndarray, Gaussian]]:
+        """The rows with each setting of the switches, and the continuous nodes' joint there."""
+        for rows in groups_of(codes[:, self.gaussian.switches]):
+            yield rows, self.gaussian.joint(codes[rows[0]])
+
+    def split(self, rows: Rows, queries: RowQueries) -> Cases:
+        origins, codes = np.arange(len(rows.codes)), rows.codes
+        sizes = np.array(self.discrete.sizes, dtype=float)[self.gaussian.switches]
+        count = np.where(codes[:, self.gaussian.switches] < 0, sizes, 1).prod(axis=1).sum()
+        if count > max(MOST_CASES, len(codes)):
+            raise IntractableError(
+                f"The unobserved discrete parents of continuous nodes have {count:.3g} settings in "
+                f"all; the limit is {MOST_CASES:,}. Observe more of them, or query fewer rows."
+            )
+        for v in self.gaussian.switches:
+            counts = np.where(codes[:, v] < 0, self.discrete.sizes[v], 1)
+            states = ranges(np.maximum(codes[:, v], 0), counts)
+            origins, codes = origins.repeat(counts), codes.repeat(counts, axis=0)
+            codes[:, v] = states
+        values, logs = rows.values[origins], queries.log_partitions(codes)
+        gappy = np.isnan(values).any(axis=1)
+        logs[~gappy] += self.gaussian.log_densities(codes[~gappy], values[~gappy])
+        for own, joint in self.settings(codes[gappy]):
+            places = np.flatnonzero(gappy)[own]
+            logs[places] += joint.log_density(values[places])[:, 0]
+        return Cases(origins, Rows(codes, values), logs)
+
+    def complete(self, rows: Rows, queries: RowQueries, rng: np.random.Generator | None) -> Rows:
+        """Fill in the rows: by a draw, or else by the most probable states and then the means."""
+        if self.gaussian.switches:
+            cases = self.split(rows, queries)
+            cases.shares()
+            scores = cases.logs + (0 if rng is None else rng.gumbel(size=len(cases.logs)))
+            best = np.lexsort((-scores, cases.origins))
+            rows = cases.rows.take(best[np.flatnonzero(np.diff(cases.origins, prepend=-1))])
+        codes, values = queries.complete(rows.codes, rng), rows.values.copy()
+        gappy = np.flatnonzero(np.isnan(values).any(axis=1))
+        for own, joint in self.settings(codes[gappy]):
+            for places in (gappy[own][same] for same in groups_of(np.isnan(values[gappy[own]]))):
+                values[places], covariance = condition(joint, values[places])
+                if rng is not None:
+                    scales = np.sqrt(np.diag(covariance).clip(0))
+                    correlation = covariance / np.outer(*[np.where(scales > 0, scales, 1)] * 2)
+                    values[places] += scales * rng.multivariate_normal(
+                        0 * scales, correlation, len(places), method="eigh", check_valid="ignore"
+                    )
+        return Rows(codes, values)
+
+    def draw(self, n: int, rng: np.random.Generator) -> Rows:
+        """Ancestral samples."""
+        part, codes = (
+            self.discrete,
+            np.zeros((n, len(self.discrete.sizes)), dtype=np.int32, order="F"),
+        )
+        for v in topological_order(dict(enumerate(part.parents))):
+            table, parents = part.tables[part.table_of[v]], part.parents[v]
+            rows = (
+                np.ravel_multi_index(tuple(codes[:, parents].T), table.shape[:-1])
+                if parents
+                else np.zeros(n, np.intp)
+            )
+            codes[:, v] = choose(table.reshape(-1, table.shape[-1]), rows, rng.random(n))
+        return Rows(codes, self.gaussian.draw(codes, rng))
+
+    def intervene(self, do: dict[Hashable, Any]) -> Model:
+        """Cut these nodes from their parents. A continuous one must then be observed."""
+        changed: list[BaseNode] = []
+        for name, value in do.items():
+            node = self.require(name)
+            if name in self.gaussian.position:
+                changed.append(GaussianNode(name, (), value, (), float(np.min(node.variance))))
+            elif value in node.states:
+                changed.append(Node(name, node.states, (), {value: 1}))
+            else:
+                raise ValueError(f"{name!r} has no state {value!r}. It has {show(node.states)}.")
+        return self.with_nodes(replace(node, shares=None) for node in changed) if do else self
+
+
+def groups_of(keys: np.ndarray) -> list[np.ndarray]:
+    """The rows that have each distinct row of `keys`."""
+    if not keys.size:
+        return [np.arange(len(keys))] * bool(len(keys))
+    order = np.lexsort(keys.T)
+    return np.split(order, np.flatnonzero((keys[order[1:]] != keys[order[:-1]]).any(axis=1)) + 1)

@@ -1,0 +1,62 @@
+"""From a frame's columns and a list of arcs to nodes without parameters."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Hashable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from pgmcore._categories import find_categories, show
+from pgmcore._kernels.columns import FRACTIONAL
+from pgmcore._table import Table
+from pgmcore.graph._structure import parents_of
+from pgmcore.network._model import Model, Rows
+from pgmcore.network._nodes import BaseNode, GaussianNode, Node, Plate
+from pgmcore.network._scores import Scores
+
+
+def is_nodes(structure: Any) -> bool:
+    return isinstance(structure, list | tuple) and any(
+        isinstance(s, BaseNode | Plate) for s in structure
+    )
+
+
+def describe_columns(
+    table: Table,
+    weights: np.ndarray,
+    states: Mapping[Hashable, Any],
+    continuous: Collection[Hashable],
+) -> list[Any]:
+    continuous = [continuous] if isinstance(continuous, str) else continuous
+    nodes: dict[Hashable, Any] = dict.fromkeys(table.names)
+    nodes |= {name: GaussianNode(name) for name in continuous}
+    nodes |= {name: Node(name, own) for name, own in states.items()}
+    for c, name in enumerate(table.names if table.scan() & FRACTIONAL else ()):
+        if nodes[name] is None and (table.values[:, c] % 1 > 0).any():
+            nodes[name] = GaussianNode(name)
+    if columns := [c for c, name in enumerate(table.names) if nodes[name] is None]:
+        for c, found in zip(columns, find_categories(table.select(columns), weights)):
+            nodes[table.names[c]] = Node(table.names[c], found.tolist())
+    return list(nodes.values())
+
+
+def connect(nodes: Sequence[Any], arcs: Any) -> list[BaseNode]:
+    parents, names = parents_of(arcs), [node.name for node in nodes]
+    for name in parents.keys() - set(names):
+        raise ValueError(
+            f"An arc names {name!r}, but the columns are {show(names)}. Declare a hidden node in "
+            "states= or continuous=."
+        )
+    return [replace(node, parents=parents.get(node.name, [])) for node in nodes]
+
+
+def scores_of(model: Model, rows: Rows, weights: np.ndarray) -> Scores:
+    discrete = {name: v for name, v in model.discrete.position.items() if name in model.nodes}
+    columns = {name: rows.codes[:, v] for name, v in discrete.items()}
+    columns |= {name: rows.values[:, j] for name, j in model.gaussian.position.items()}
+    sizes = {
+        name: model.discrete.sizes[discrete[name]] if name in discrete else 0 for name in columns
+    }
+    return Scores(columns, sizes, weights)

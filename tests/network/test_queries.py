@@ -1,0 +1,260 @@
+from functools import partial
+from itertools import combinations
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose
+from scipy import stats
+
+from pgmcore.exceptions import ApproximationWarning, ImpossibleEvidenceError, IntractableError
+from pgmcore.graph import Table
+from pgmcore.inference import BeliefPropagation, Gibbs, JunctionTree, _rows
+from pgmcore.network import Deterministic, GaussianNode, Node, NoisyMax, NoisyOr, Plate
+from tests.network.models import binary, hybrid, network, random_network
+from tests.oracles import distributions, seeds
+
+
+def restricted(joint, row):
+    return joint * np.all(
+        [np.isnan(x) | (axis == x) for x, axis in zip(row, np.indices(joint.shape))], axis=0
+    )
+
+
+@given(seeds, st.sampled_from([0, 0.4]))
+def test_queries_agree_with_enumeration(seed, zeros):
+    rng = np.random.default_rng(seed)
+    net, joint = random_network(rng, zeros=zeros)
+    row = np.where(rng.random(6) < 0.3, rng.integers(joint.shape), np.nan)
+    evidence, table, asked = (
+        {str(v): x for v, x in enumerate(row)},
+        restricted(joint, row),
+        rng.permutation(6)[:2].tolist(),
+    )
+    names = list(map(str, asked))
+    if not table.any():
+        assert JunctionTree(net).log_partition(evidence) == -np.inf
+        for query in (net.query, net.joint, net.map):
+            with pytest.raises(ImpossibleEvidenceError):
+                query(names, evidence)
+        return
+    pair, beliefs = np.einsum(table, range(6), asked), net.query(names, evidence)
+    assert list(beliefs) == names
+    assert_allclose(
+        np.exp([beliefs.log_partition, JunctionTree(net).log_partition(evidence)]), table.sum()
+    )
+    assert_allclose(beliefs[names[0]], pair.sum(axis=1) / pair.sum(), atol=1e-12)
+    assert_allclose(net.joint(names, evidence).values, pair / pair.sum(), atol=1e-12)
+    mode = net.map(names, evidence)
+    assert_allclose([pair[tuple(mode.to_array())], np.exp(mode.log_weight)], pair.max())
+
+
+@pytest.mark.parametrize("batched", [0, 1e5])
+@pytest.mark.parametrize("seed", range(5))
+def test_rows_agree_with_enumeration(seed, batched, monkeypatch):
+    monkeypatch.setattr(_rows, "MOST_BATCHED", batched)
+    rng = np.random.default_rng(seed)
+    net, joint = random_network(rng)
+    X = net.sample(140, random_state=0).mask(rng.random((140, 6)) < 0.5).assign(**{"2": np.nan})
+    tables, shuffled = (
+        np.array([restricted(joint, row) for row in X.to_numpy()]),
+        X[X.columns[::-1]],
+    )
+    totals = tables.reshape(140, -1).sum(axis=1)
+    assert_allclose(np.exp(net.score_samples(shuffled)), totals)
+    assert_allclose(
+        net.predict_proba(shuffled.drop(columns="2")),
+        np.einsum(tables, range(7), [0, 3]) / totals[:, None],
+    )
+    assert_allclose(joint[tuple(net.predict(X).to_numpy().T)], tables.reshape(140, -1).max(axis=1))
+
+
+def test_pruning_hides_no_conflict():
+    net = network(binary("A", "", 0.3), binary("B", "A", 0, 1), binary("C", "B", 0.2, 0.6))
+    with pytest.raises(ImpossibleEvidenceError, match="A=0, B=1"):
+        net.query("C", {"A": 0, "B": 1})
+    with pytest.raises(ImpossibleEvidenceError, match="Row 1 "):
+        net.predict_proba(pd.DataFrame({"A": [1, 0], "B": [1, 1]}), target="C")
+
+
+def test_four_hundred_unlikely_children():
+    children = [
+        Plate(200, [binary(name, "H", *p)])
+        for name, p in (("x", (0.01, 0.02)), ("y", (0.02, 0.01)))
+    ]
+    net = network(binary("H", "", 0.3), *children)
+    beliefs = net.query("H", {f"{name}[{i}]": 1 for name in "xy" for i in range(200)})
+    assert_allclose([*beliefs["H"], beliefs.log_partition], [0.7, 0.3, -1703.438638])
+
+
+@pytest.mark.parametrize(
+    "engine", [JunctionTree, BeliefPropagation, partial(Gibbs, n_sweeps=50_000, random_state=0)]
+)
+def test_a_lone_node_from_every_engine(engine):
+    net = network(binary("A", "", 0.3), binary("B", "A", 0.2, 0.9), binary("C", "", 0.6))
+    assert_allclose(engine(net).infer({"B": 1}).to_array()[:, 1], [27 / 41, 1, 0.6])
+
+
+def test_tables_are_matched_by_name():
+    sky = Node("sky", ["sun", "rain"], [], {"rain": 0.2, "sun": 0.8})
+    by_rows = {"rain": {"wet": 0.9, "dry": 0.1}, "sun": [1, 0]}
+    by_table = Table({"grass": ["wet", "dry"], "sky": ["rain", "sun"]}, [[0.9, 0], [0.1, 1]])
+    for table in (by_rows, by_table):
+        assert_allclose(
+            network(Node("grass", ["dry", "wet"], ["sky"], table), sky).query()["grass"],
+            [0.82, 0.18],
+        )
+
+
+def test_the_default_is_exact_on_a_deterministic_loop():
+    copies = binary("B", "A", 0, 1), binary("C", "A", 0, 1)
+    net = network(
+        binary("A", "", 0.5), *copies, Deterministic("D", 2, ["B", "C"], lambda b, c: b ^ c)
+    )
+    exact, loopy = net.query(), net.query(engine=BeliefPropagation)
+    assert (exact["D"][1], exact.exact, loopy["D"][1], loopy.exact) == (0, True, 0.5, False)
+
+
+def test_an_unaffordable_query_says_so():
+    pairs = [
+        Node(f"{a}-{b}", 2, [a, b], np.full((2, 2, 2), 0.5)) for a, b in combinations(range(45), 2)
+    ]
+    net = network(*(Node(v, 2, [], [0.5, 0.5]) for v in range(45)), *pairs)
+    assert net.query("0-1", {"2-3": 1}).exact  # the rest is pruned
+    with pytest.warns(ApproximationWarning):
+        assert not net.query().exact
+    with pytest.raises(IntractableError):
+        JunctionTree(net).infer()
+
+
+def test_soft_evidence_does_not_linger():
+    net = network(binary("A", "", 0.2), binary("B", "A", 0.1, 0.7))
+    assert_allclose(net.query(evidence={"A": [0.25, 0.75]}).to_array()[:, 1], [3 / 7, 5 / 14])
+    assert_allclose(net.query("A", {"B": {1: 2.0}})["A"][1], 0.14 / 0.22)
+    assert_allclose(net.query()["A"][1], 0.2)
+
+
+def test_the_joint_mode_is_not_the_marginal_one():
+    net = network(binary("A", "", 0.6), binary("B", "A", 0.05, 0.55))
+    assert (dict(net.map()), dict(net.map("A"))) == ({"A": 0, "B": 0}, {"A": 1})
+    assert_allclose(np.exp(net.map().log_weight), 0.38)
+
+
+def test_doing_is_not_seeing():
+    net = network(binary("A", "", 0.2), binary("B", "A", 0.1, 0.7), binary("C", "B", 0.3, 0.9))
+    assert_allclose(net.query(do={"B": 1}).to_array()[:, 1], [0.2, 1, 0.9])
+    drawn = net.sample(4000, do={"B": 1}, random_state=0)
+    assert stats.binomtest(drawn["A"].sum(), 4000, 0.2).pvalue > 1e-3
+    drawn = net.sample(4000, {"B": 1}, random_state=0)
+    assert stats.binomtest(drawn["A"].sum(), 4000, 0.14 / 0.22).pvalue > 1e-3
+
+
+def test_three_cards():
+    net = network(
+        Node("card", ["bb", "ww", "bw"], [], [1 / 3] * 3),
+        Node("side", 2, [], [0.5, 0.5]),
+        Deterministic("shown", ["b", "w"], ["card", "side"], lambda card, side: card[side]),
+        Deterministic("other", ["b", "w"], ["card", "side"], lambda card, side: card[1 - side]),
+    )
+    assert_allclose(net.query("other", {"shown": "b"})["other"], [2 / 3, 1 / 3])
+
+
+def test_monty_hall():
+    allowed = 1.0 * (np.arange(3) != np.indices((3, 3, 1))[:2]).all(axis=0)
+    doors = (Node(name, 3, [], [1 / 3] * 3) for name in ("car", "pick"))
+    net = network(
+        *doors, Node("opens", 3, ["car", "pick"], allowed / allowed.sum(axis=2, keepdims=True))
+    )
+    assert_allclose(net.query("car", {"pick": 0, "opens": 2})["car"], [1 / 3, 2 / 3, 0])
+
+
+def test_a_noisy_or_of_forty_parents():
+    causes = {f"d{i}": 0.1 + i / 100 for i in range(40)}
+    net = network(*(binary(name, "", 0.05) for name in causes), NoisyOr("fever", causes, leak=0.01))
+    off = 0.99 * np.prod(1 - 0.05 * np.array(list(causes.values())))
+    assert_allclose(net.query("fever")["fever"], [off, 1 - off])
+    assert_allclose(
+        net.query(evidence={"fever": 1})["d0"][1], 0.05 * (1 - off * 0.9 / 0.995) / (1 - off)
+    )
+    assert list(net.query()) == list(net.sample(3)) == [*causes, "fever"]
+
+
+def test_a_noisy_max_equals_its_definition(rng):
+    effects, leak = (
+        {"a": distributions(rng, (2, 3)), "b": distributions(rng, (4, 3))},
+        distributions(rng, 3),
+    )
+    roots = Node("a", 2, [], distributions(rng, 2)), Node("b", 4, [], distributions(rng, 4))
+    table = np.einsum(
+        "ai,bj,k,ijkm->abm", *effects.values(), leak, np.eye(3)[np.indices((3, 3, 3)).max(axis=0)]
+    )
+    noisy, plain = (
+        network(*roots, NoisyMax("y", 3, effects, leak)),
+        network(*roots, Node("y", 3, ["a", "b"], table)),
+    )
+    X = plain.sample(30, random_state=0).mask(rng.random((30, 3)) < 0.5)
+    assert_allclose(noisy.table("y").values, table)
+    assert_allclose(
+        noisy.query(evidence={"y": 1}).to_array(), plain.query(evidence={"y": 1}).to_array()
+    )
+    assert_allclose(noisy.score_samples(X), plain.score_samples(X), atol=1e-12)
+    assert noisy.map() == plain.map() and noisy.predict(X).equals(plain.predict(X))
+
+
+def test_plates_nest():
+    net = network(
+        Plate(2, [binary("coin", "", 0.5), Plate(3, [binary("toss", ["coin"], 0.1, 0.9)])])
+    )
+    assert ("coin[1]", "toss[1][2]") in net.edges_ and net.n_parameters() == 3
+
+
+def test_a_linear_gaussian_query():
+    net = network(GaussianNode("x", [], 1, (), 4), GaussianNode("y", ["x"], 2, [3], 1))
+    beliefs = net.query(evidence={"y": 8})
+    assert_allclose([beliefs["x"].mean, beliefs["x"].variance], [1 + 36 / 37, 4 / 37])
+    assert_allclose(beliefs.log_partition, stats.norm.logpdf(8, 5, 37**0.5))
+    assert_allclose(net.query(do={"y": 8})["x"].mean, 1)
+    forced = net.query(do={"x": 0})
+    assert_allclose(
+        [forced["y"].mean, forced["y"].variance, forced.log_partition], [2, 1, 0], atol=1e-12
+    )
+
+
+def test_a_conditional_gaussian_query():
+    net, evidence = hybrid(), {"v": -1.0, "tag": "x"}
+    weights = [0.3 * 0.9, 0.7 * 0.2] * stats.norm.pdf(-1, [1, -2], np.sqrt([4.5, 0.75]))
+    shares, means = weights / weights.sum(), np.array([2 * -2 / 4.5, 3 - 0.25 / 0.75])
+    beliefs, row = net.query(evidence=evidence), pd.DataFrame([evidence])
+    assert_allclose([*beliefs["kind"], beliefs["u"].mean], [*shares, shares @ means])
+    assert_allclose([beliefs.log_partition, net.score(row)], np.log(weights.sum()))
+    assert_allclose(net.predict_proba(row, target="kind")[0], shares)
+    assert_allclose(net.predict(row)["u"], means[shares.argmax()])
+    drawn = net.sample(4000, evidence, random_state=0)["u"]
+    assert abs(drawn.mean() - beliefs["u"].mean) < 4 * (beliefs["u"].variance / 4000) ** 0.5
+    assert "u     mean" in repr(beliefs)
+
+
+@pytest.mark.parametrize(
+    ("nodes", "message"),
+    [
+        ([binary("A", "B", 0, 1), binary("B", "A", 0, 1)], "cycle"),
+        ([binary("A", "B", 0, 1)], "parent 'B'"),
+        ([binary("A", "", 0), binary("A", "", 1)], "two nodes"),
+        ([Node("A", 2, [], [0.5, 0.6])], "table of 'A' must sum to 1"),
+        ([Node("A", 3, [], [0.5, 0.5])], r"shape \(3,\)"),
+        ([Node("A")], "no parameters"),
+        ([binary("A", "", 0), Node("B", 2, ["A"], {0: [1, 0]})], r"no row for \(1,\)"),
+        ([binary("A", "", 0), Deterministic("B", 2, ["A"], lambda a: 5)], "gives 5"),
+        ([GaussianNode("x", variance=1), binary("A", "x", 0)], "continuous parent"),
+        ([GaussianNode("x", variance=0)], "variance of 'x'"),
+        (
+            [*(Node(v, 2, [], [1, 0]) for v in range(40)), Deterministic("B", 2, range(40), max)],
+            "cells",
+        ),
+    ],
+)
+def test_a_bad_network_is_named(nodes, message):
+    with pytest.raises(ValueError, match=message):
+        network(*nodes)
