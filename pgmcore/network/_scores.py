@@ -90,7 +90,7 @@ class Scores:
             if sum(m.size for m in self.moments.values()) > 5e7:
                 self.moments.clear()
             groups = groups_of(self.codes[list(switches)].T)
-            if min(map(len, groups)) < 3:
+            if min(max(len(g), self.weights[g].sum()) for g in groups) < 3:
                 return np.full(len(self.continuous) + 1, -np.inf)
             self.moments[switches] = np.array(
                 [self.design[g].T * self.weights[g] @ self.design[g] for g in groups]
@@ -111,7 +111,7 @@ class Scores:
         variances = np.maximum(np.hstack([left - explained, left]), FLOOR)
         fits = -0.5 * (counts * (np.log(2 * np.pi * variances) + 1)).sum(axis=0)
         # A regression with no residual to spare fits perfectly, and says nothing.
-        spare = len(self.weights) * counts.min() / self.total_weight - len(inputs) - 1
+        spare = counts.min() * max(len(self.weights) / self.total_weight, 1) - len(inputs) - 1
         return np.where(np.append(np.ones(len(fits) - 1), 0) < spare - 0.5, fits, -np.inf)
 
 

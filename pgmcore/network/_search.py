@@ -78,7 +78,7 @@ class HillClimb(Search):
             if (a, b) in forbidden or scores.sizes[b] > scores.sizes[a] == 0:
                 arc = scores.names[a], scores.names[b]
                 raise ValueError(
-                    f"Required arc {arc} is forbidden, or gives a discrete node a continuous parent."
+                    f"Required arc {arc} is forbidden, or goes from continuous to discrete."
                 )
         most = (
             len(scores.names)
