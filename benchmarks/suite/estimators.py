@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from pgmcore import hmm, mixture, mrf, naive_bayes
+from pgmcore import hmm, mixture, mrf, naive_bayes, network
 from pgmcore.families import Categorical, Gaussian, Independent, Poisson
 
 EM = {"n_components": 6, "max_iter": 10, "tol": 0, "random_state": 0}
@@ -28,6 +28,8 @@ ESTIMATORS = {
     "MarkovRandomField": lambda: mrf.MarkovRandomField(CHAIN),
     "IsingModel": lambda: mrf.IsingModel(CHAIN, binarize=3),
     "PottsModel": lambda: mrf.PottsModel(CHAIN),
+    "BayesianNetwork": lambda: network.BayesianNetwork(network.HillClimb(), random_state=0),
+    "TreeAugmentedNaiveBayes": network.TreeAugmentedNaiveBayes,
 }
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from functools import cache
 from itertools import product
 from math import prod
 
@@ -29,7 +30,7 @@ TYPE = re.compile(
 )
 PROPERTIES = re.compile(rf'{STRING}|(?<![^\s;])(property\s(?:{STRING}|[^;"])*+;)')
 ORIGINAL = re.compile(rf'property\s+"{PROPERTY} = ([^"]*)"')
-ROW = re.compile(rf'\s*+(?:\(((?:{STRING}|[^";])*)\)|(table|default)\b)([^;"()]*+);')
+ROW = re.compile(rf'\s*+(?:\(((?:[^";)]++|{STRING}|\))*?)\)|(table|default)\b)([^;"()]*+);')
 BARE = re.compile(r"(?!property$)(?:[^\s,;|(){}\"/\x00-\x1f\ud800-\udfff]|/(?![/*]))+")
 
 
@@ -59,16 +60,35 @@ def parse(data: bytes) -> Catalogue:
             tables.append(
                 (labels_in(match[2].removeprefix("(").removesuffix(")")), line, body, start)
             )
+    row_numbers = cache(RowNumbers)
     for names, line, body, start in tables:
         entry, shape = catalogue.open_table(names, line)
-        entry.table = read_table(catalogue, entry, shape, body, text, start)
+        rows = row_numbers(*(tuple(catalogue[parent].states) for parent in entry.parents))
+        entry.table = read_table(rows, entry, shape, body, text, start)
     return catalogue
 
 
+class RowNumbers(dict[str, int]):
+    """From a row's label to its number. Tables whose parents have the same states share one."""
+
+    def __init__(self, *states: tuple[str, ...]) -> None:
+        self.codes = [{state: s for s, state in enumerate(own)} for own in states]
+
+    def __missing__(self, text: str) -> int:
+        labels, number = labels_in(text), 0
+        if len(labels) != len(self.codes):
+            raise ValueError(f"expected the states of {len(self.codes)} parents")
+        for own, label in zip(self.codes, labels):
+            if label not in own:
+                raise ValueError(f"no parent in that place has the state {label!r}")
+            number = number * len(own) + own[label]
+        self[text] = number
+        return number
+
+
 def read_table(
-    catalogue: Catalogue, entry: Entry, shape: tuple[int, ...], body: str, text: str, start: int
+    rows: RowNumbers, entry: Entry, shape: tuple[int, ...], body: str, text: str, start: int
 ) -> np.ndarray:
-    codes = [{state: s for s, state in enumerate(catalogue[p].states)} for p in entry.parents]
     cells: list[float] = []
     places, default, at, end = [], None, 0, len(body.rstrip())
     while at < end:
@@ -90,22 +110,9 @@ def read_table(
             if row[2]:
                 default = values
             else:
-                place = 0
-                for own, label in zip(codes, labels_in(row[1]), strict=True):
-                    place = place * len(own) + own[label]
-                places.append(place)
+                places.append(rows[row[1]])
                 cells += map(float, values)
-        except (KeyError, ValueError) as error:
-            cause = (
-                f"no parent in that place has the state {error}"
-                if isinstance(error, KeyError)
-                else str(error)
-            )
-            cause = (
-                f"expected the states of {len(codes)} parents"
-                if cause.startswith("zip()")
-                else cause
-            )
+        except ValueError as cause:
             line = line_at(text, start + len(body) - len(body[at:].lstrip()))
             raise fail(line, f"in the table of {entry.name!r}, {cause}") from None
         at = row.end()
