@@ -20,7 +20,7 @@ test-levels: .venv/has-test
 lint: .venv/has-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/cython-lint pgmcore/_kernels/*.pyx pgmcore/_kernels/*.pxd
+	PATH="$(BIN):$$PATH" cython-lint pgmcore/_kernels/*.pyx pgmcore/_kernels/*.pxd
 	$(BIN)/mypy
 
 # Build a wheel from the sdist, install it alone, and run the demo outside the checkout.
