@@ -206,10 +206,23 @@ cdef class Messages:
         cdef const uint8_t* steps = self.layout.steps
         cdef const double* messages = self.messages
         cdef intp v, s, r, link, first, skip = domain == RATIOS
+        cdef intp size
         cdef double belief
+        cdef double tile[4]
         for v in range(start, stop):
             first = v if binary else self.graph.offsets[v] - skip * v
-            for s in range(1 if binary else self.graph.sizes[v] - skip):
+            size = 1 if binary else self.graph.sizes[v] - skip
+            # Four states at a time share each link's lookup, and their loads overlap.
+            for s in range(0, size - 3, 4):
+                for r in range(4):
+                    tile[r] = self.priors[first + s + r]
+                for link in range(link_offsets[v], link_offsets[v + 1]):
+                    for r in range(4):
+                        tile[r] = times(domain, tile[r],
+                                        messages[inbox[link] + (s + r) * steps[link]])
+                for r in range(4):
+                    self.beliefs[first + s + r] = tile[r]
+            for s in range(size & ~3, size):
                 belief, link = self.priors[first + s], link_offsets[v]
                 while link + 4 <= link_offsets[v + 1]:
                     for r in range(4):
