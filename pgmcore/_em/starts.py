@@ -26,9 +26,11 @@ def find_starts(problem: ComponentProblem, method: str, rng: np.random.Generator
     K, size = family.n_components_, problem.total_weight
     per_component = family._n_statistics() / K
     rows_each = min(20 + 10 * per_component / family.n_features_in_, 3000)
-    limit = int(
-        max(min(size / (16 if problem.data.has_missing else 6), 32768), 2048, K * rows_each)
-    )
+    # The copies of the sample's points, whitened ones too, must stay smaller than the data.
+    width = family._n_coordinates()
+    copies = 16 if problem.data.has_missing or width <= MOST_WHITENED else 6
+    affordable = size / copies / max(width / family.n_features_in_, 1)
+    limit = int(max(min(affordable, 32768), 2048, K * rows_each))
     sample = problem.sample(limit)
     if family._is_placed or K == 1:
         labels = np.zeros(len(sample.data), dtype=np.intp)

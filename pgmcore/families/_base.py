@@ -150,6 +150,10 @@ class Family(BaseEstimator, ABC):
                 weights = (1 - blend) * weights + blend * weights.mean(axis=1, keepdims=True)
             self._settle(lambda: mixture.accumulate(self._emission(data), weights))
 
+    def _n_coordinates(self) -> int:
+        """The most columns that `_coordinates` gives."""
+        return self.n_features_in_
+
     def _coordinates(
         self, data: Table, weights: np.ndarray, rng: np.random.Generator
     ) -> np.ndarray:

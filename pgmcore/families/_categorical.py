@@ -15,7 +15,7 @@ from pgmcore._kernels.discrete import choose
 from pgmcore._kernels.emission import Emission
 from pgmcore._kernels.lookup import CategoricalEmission
 from pgmcore._table import Table
-from pgmcore.families._base import SOFTENING, CompiledFamily, projection
+from pgmcore.families._base import MOST_COORDINATES, SOFTENING, CompiledFamily, projection
 
 MOST_CELLS = 200_000_000
 
@@ -187,6 +187,9 @@ class Categorical(CompiledFamily):
             if self.alpha and not self._fixed
             else 0.0
         )
+
+    def _n_coordinates(self) -> int:
+        return min(len(self._probabilities), MOST_COORDINATES)
 
     def _coordinates(
         self, data: Table, weights: np.ndarray, rng: np.random.Generator

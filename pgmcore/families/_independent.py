@@ -174,6 +174,9 @@ class Independent(CompiledFamily):
         for member, part in zip(self.families_.values(), data.parts):
             member._start(part, weights)
 
+    def _n_coordinates(self) -> int:
+        return sum(member._n_coordinates() for member in self.families_.values())
+
     def _coordinates(
         self, data: Table, weights: np.ndarray, rng: np.random.Generator
     ) -> np.ndarray:
