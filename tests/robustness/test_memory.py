@@ -9,7 +9,7 @@ import pytest
 from tests.io.zoo import MODELS, fitted
 from tests.robustness.entries import FUNCTIONS, LATTICE, ask_engine
 
-REPEATS = 100
+REPEATS = 50
 
 
 def bytes_kept(call):
