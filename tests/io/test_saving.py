@@ -25,7 +25,8 @@ from pgmcore.mixture import Mixture
 from pgmcore.mrf import IsingModel
 from pgmcore.network import Deterministic, DynamicBayesianNetwork, Node
 from tests.families.test_models import Waiting
-from tests.io.zoo import MODELS, POSITIVE, Y, answers, fitted, public_estimators
+from tests.io.zoo import MODELS, Y, answers, fitted, public_estimators
+from tests.io.zoo.tables import POSITIVE
 
 SAVED = Path(__file__).parent / "saved"
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")

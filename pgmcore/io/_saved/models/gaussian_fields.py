@@ -1,4 +1,4 @@
-"""What Gaussian fields save. See `states`."""
+"""What Gaussian fields save."""
 
 from __future__ import annotations
 
@@ -49,4 +49,3 @@ MODELS: dict[type, list[Field]] = {
     ],
     LatentGaussianField: [Field("prior", get_prior, put_prior), *HISTORY],
 }
-PRIVATE: list[type] = []

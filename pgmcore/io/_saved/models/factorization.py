@@ -1,4 +1,4 @@
-"""What `NMF` and `MatrixFactorization` save. See `states`."""
+"""What `NMF` and `MatrixFactorization` save."""
 
 from __future__ import annotations
 
@@ -10,7 +10,6 @@ from pgmcore._checks import check_finite, check_integer
 from pgmcore.decomposition import NMF, MatrixFactorization
 from pgmcore.decomposition._bilinear import NAMES, State, Term
 from pgmcore.decomposition._triples import Design
-from pgmcore.io._saved.family_states import TINY
 from pgmcore.io._saved.fields import (
     HISTORY,
     NUMBER,
@@ -22,6 +21,7 @@ from pgmcore.io._saved.fields import (
     maybe,
     numbers,
 )
+from pgmcore.io._saved.models.families import TINY
 from pgmcore.mcmc import Trace
 
 
@@ -85,4 +85,3 @@ MODELS: dict[type, list[Field]] = {
         *HISTORY,
     ],
 }
-PRIVATE: list[type] = []

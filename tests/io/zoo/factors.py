@@ -1,5 +1,3 @@
-"""Examples for `zoo`, which see."""
-
 import numpy as np
 
 from pgmcore import decomposition, families

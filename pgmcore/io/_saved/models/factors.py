@@ -1,4 +1,4 @@
-"""What the factor models of dense rows save. See `states`."""
+"""What the factor models of dense rows save."""
 
 from __future__ import annotations
 
@@ -11,7 +11,6 @@ from pgmcore.decomposition import CCA, ICA, Autoencoder, FactorAnalysis, Probabi
 from pgmcore.decomposition._base import Decomposition
 from pgmcore.decomposition._factors import LinearFactors
 from pgmcore.families import FactorAnalyzer, Gaussian
-from pgmcore.io._saved.family_states import TINY
 from pgmcore.io._saved.fields import (
     FLAG,
     HISTORY,
@@ -25,6 +24,7 @@ from pgmcore.io._saved.fields import (
     numbers,
     whole,
 )
+from pgmcore.io._saved.models.families import TINY
 
 
 def read_joint(model: Any, key: str, saved: Any) -> Gaussian:
@@ -103,4 +103,3 @@ MODELS: dict[type, list[Field]] = {
         attribute("n_iter_", whole()),
     ],
 }
-PRIVATE: list[type] = []

@@ -1,15 +1,8 @@
-"""A small fitted example of every estimator, with rows to query it on."""
-
-import inspect
-import pkgutil
-from functools import cache, partial
-from importlib import import_module
+from functools import partial
 
 import numpy as np
 import pandas as pd
-from sklearn import clone
 
-import pgmcore
 from pgmcore import (
     discriminant_analysis,
     families,
@@ -22,22 +15,6 @@ from pgmcore import (
     selection,
 )
 from pgmcore.inference import BeliefPropagation
-from tests.io import (
-    zoo_crf,
-    zoo_dynamic,
-    zoo_factor,
-    zoo_factorization,
-    zoo_gaussian,
-    zoo_images,
-    zoo_learning,
-    zoo_linear,
-    zoo_mixed,
-    zoo_statespace,
-    zoo_structured,
-    zoo_switching,
-    zoo_topic,
-    zoo_tree,
-)
 
 ROWS = np.arange(24)
 Y = ROWS // 6 % 2
@@ -132,42 +109,3 @@ MODELS = FAMILIES | {
     ),
     "ModelSearch": (selection.ModelSearch(None, range(1, 3), **SEEDED), HOLED),
 }
-MODELS |= zoo_statespace.MODELS
-MODELS |= zoo_tree.MODELS
-MODELS |= zoo_dynamic.MODELS
-MODELS |= zoo_structured.MODELS
-MODELS |= zoo_switching.MODELS
-MODELS |= zoo_learning.MODELS
-MODELS |= zoo_crf.MODELS
-MODELS |= zoo_images.MODELS
-MODELS |= zoo_gaussian.MODELS
-MODELS |= zoo_linear.MODELS
-MODELS |= zoo_mixed.MODELS
-MODELS |= zoo_factor.MODELS
-MODELS |= zoo_factorization.MODELS
-MODELS |= zoo_topic.MODELS
-
-
-@cache
-def fitted(name):
-    model, X = MODELS[name]
-    return clone(model).fit(X, Y)
-
-
-def answers(model, X):
-    """The numbers that a user would see."""
-    methods = [
-        getattr(model, name, None) for name in ("score_samples", "predict_proba", "transform")
-    ]
-    return np.concatenate(
-        [np.ravel(own(X)[:6]) for own in list(filter(None, methods)) or [model.predict]]
-    )
-
-
-def public_estimators():
-    names = [own.name for own in pkgutil.iter_modules(pgmcore.__path__) if own.name[0] != "_"]
-    modules = [import_module(f"pgmcore.{name}") for name in names]
-    classes = [
-        (name, getattr(own, name)) for own in modules for name in getattr(own, "__all__", ())
-    ]
-    return {name for name, kind in classes if hasattr(kind, "fit") and not inspect.isabstract(kind)}

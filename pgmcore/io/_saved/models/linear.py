@@ -1,4 +1,4 @@
-"""What the Bayesian regressions save. See `states`."""
+"""What the Bayesian regressions save."""
 
 from __future__ import annotations
 
@@ -58,4 +58,3 @@ MODELS: dict[type, list[Field]] = {
         attribute("converged_", FLAG),
     ],
 }
-PRIVATE: list[type] = []

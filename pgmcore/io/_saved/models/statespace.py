@@ -1,4 +1,4 @@
-"""What state-space models save. See `states`."""
+"""What state-space models save."""
 
 from __future__ import annotations
 
@@ -25,4 +25,3 @@ MODELS: dict[type, list[Field]] = {
         *HISTORY,
     ]
 }
-PRIVATE: list[type] = []

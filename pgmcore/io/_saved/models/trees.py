@@ -1,4 +1,4 @@
-"""What `MarkovChain` and `TreeModel` save. See `states`."""
+"""What `MarkovChain` and `TreeModel` save."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What `CovariateHMM` and `AutoregressiveHMM` save. See `states`."""
+"""What `CovariateHMM` and `AutoregressiveHMM` save."""
 
 from typing import Any
 
@@ -8,8 +8,8 @@ from pgmcore import hmm
 from pgmcore.families._autoregression import Autoregression
 from pgmcore.families._gate import Gate, Overlapping
 from pgmcore.families._transitions import TransitionGates
-from pgmcore.io._saved.family_states import TINY, step
 from pgmcore.io._saved.fields import FLAG, Field, attribute, columns, fitted, kind, numbers
+from pgmcore.io._saved.models.families import TINY, step
 
 
 def read_allowed(family: Any, key: str, allowed: Any) -> np.ndarray:

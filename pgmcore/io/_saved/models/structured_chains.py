@@ -1,4 +1,4 @@
-"""What semi-Markov, graph and profile models save. See `states`."""
+"""What semi-Markov, graph and profile models save."""
 
 from __future__ import annotations
 
@@ -67,4 +67,3 @@ MODELS: dict[type, list[Field]] = {
         attribute("graph_", read_profile),
     ],
 }
-PRIVATE: list[type] = []

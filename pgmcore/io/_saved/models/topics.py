@@ -1,4 +1,4 @@
-"""What topic models save. See `states`."""
+"""What topic models save."""
 
 from typing import Any
 
@@ -27,4 +27,3 @@ MODELS: dict[type, list[Field]] = {
         *HISTORY,
     ]
 }
-PRIVATE: list[type] = []

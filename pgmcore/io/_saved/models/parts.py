@@ -1,4 +1,4 @@
-"""What the models of parts save. `ImageSegmenter` has only an EM estimator's. See `states`."""
+"""What the models of parts save. `ImageSegmenter` has only an EM estimator's."""
 
 from __future__ import annotations
 
@@ -34,4 +34,3 @@ MODELS: dict[type, list[Field]] = {
         attribute("family_", read_family),
     ]
 }
-PRIVATE: list[type] = []

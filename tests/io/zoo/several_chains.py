@@ -1,5 +1,3 @@
-"""Examples of the models with a factored transition. See `zoo`."""
-
 import numpy as np
 import pandas as pd
 

@@ -1,4 +1,4 @@
-"""What factorial and coupled HMMs and dynamic networks save. See `states`."""
+"""What factorial and coupled HMMs and dynamic networks save."""
 
 from __future__ import annotations
 

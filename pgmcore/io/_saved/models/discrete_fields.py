@@ -1,4 +1,4 @@
-"""What `FeatureField` and `RestrictedBoltzmannMachine` save. See `states`."""
+"""What the fields over discrete columns save."""
 
 from __future__ import annotations
 
@@ -9,13 +9,15 @@ from typing import Any
 import numpy as np
 
 from pgmcore._categories import check_categories
-from pgmcore._checks import check_finite
+from pgmcore._checks import check_finite, check_log_potentials
 from pgmcore.io._saved.fields import HISTORY, Field, attribute, columns, labels, one_of
 from pgmcore.mrf import FeatureField, RestrictedBoltzmannMachine
 from pgmcore.mrf._base import DiscreteField
 from pgmcore.mrf._boltzmann import Layers
 from pgmcore.mrf._cliques import Cliques, read_features
+from pgmcore.mrf._field import BaseField
 from pgmcore.mrf._general import join_variables
+from pgmcore.mrf._layout import Layout, check_edges
 
 
 def get_columns(model: Any) -> dict[str, Any]:
@@ -28,6 +30,25 @@ def check_columns(model: Any, saved: dict[str, Any]) -> tuple[Sequence[Hashable]
     if len(saved["categories"]) != len(names):
         raise ValueError("each column needs its categories")
     return names, check_categories(saved["categories"], len(names))
+
+
+def get_potentials(model: Any) -> dict[str, Any]:
+    return {
+        "names": model._flat.variables.names,
+        "categories": model.categories_,
+        "edges": model.edges_,
+        "potentials": np.concatenate([*model.unary_, *map(np.ravel, model.pairwise_)]),
+    }
+
+
+def put_potentials(model: Any, saved: dict[str, Any]) -> None:
+    names, categories = check_columns(model, saved)
+    edges = check_edges(np.asarray(saved["edges"]), range(len(names)))
+    sizes = np.array([len(own) for own in categories])
+    size = sizes.sum() + sizes[edges].prod(axis=1).sum()
+    potentials = check_log_potentials("potentials", saved["potentials"], (size,))
+    layout = Layout(names, categories, edges)
+    model._set(layout, categories, layout.graph.with_potentials(potentials))
 
 
 def get_features(model: Any) -> dict[str, Any]:
@@ -69,7 +90,7 @@ MODELS: dict[type, list[Field]] = {
     DiscreteField: [
         attribute("inference_", one_of(None, "exact", "bethe", "persistent", "engine"), True)
     ],
+    BaseField: [Field("graph", get_potentials, put_potentials), *FIT],
     FeatureField: [Field("field", get_features, put_features), *FIT],
     RestrictedBoltzmannMachine: [Field("layers", get_layers, put_layers), *FIT],
 }
-PRIVATE: list[type] = []

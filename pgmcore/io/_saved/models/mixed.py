@@ -1,4 +1,4 @@
-"""What `LinearMixedModel` saves. See `states`."""
+"""What `LinearMixedModel` saves."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ from pgmcore.io._saved.fields import (
     one_of,
     whole,
 )
-from pgmcore.io._saved.linear_states import POSITIVE
+from pgmcore.io._saved.models.linear import POSITIVE
 from pgmcore.linear import LinearMixedModel
 from pgmcore.linear._design import Design, Grouping
 from pgmcore.linear._mixed_fit import Effects
@@ -86,4 +86,3 @@ MODELS: dict[type, list[Field]] = {
         attribute("converged_", FLAG),
     ]
 }
-PRIVATE: list[type] = []

@@ -1,4 +1,4 @@
-"""What the conditional random fields save. See `states`."""
+"""What the conditional random fields save."""
 
 from __future__ import annotations
 
@@ -40,4 +40,3 @@ MODELS: dict[type, list[Field]] = {
         attribute("_fitted_with_edges", FLAG),
     ],
 }
-PRIVATE: list[type] = []

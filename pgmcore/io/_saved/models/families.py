@@ -1,4 +1,4 @@
-"""What fitted families save. See `states`."""
+"""What fitted families save."""
 
 from __future__ import annotations
 

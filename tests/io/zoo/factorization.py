@@ -1,5 +1,3 @@
-"""Examples for `zoo`, which see."""
-
 import numpy as np
 import pandas as pd
 

@@ -1,0 +1,1 @@
+"""What each kind of model saves, as the `Field`s of its classes. `states` puts them together."""
