@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 BUILD_INPUTS := setup.py pyproject.toml $(wildcard pgmcore/_kernels/*.pyx pgmcore/_kernels/*.pxd)
 
-.PHONY: demo test test-levels lint docs check-wheel bench gallery clean
+.PHONY: demo test test-levels test-sanitized lint docs check-wheel bench gallery clean
 
 demo: .venv/built
 	@$(BIN)/pgmcore demo
@@ -12,13 +12,23 @@ test: .venv/has-test
 	$(BIN)/python -m pytest -q -n auto $(ARGS)
 
 # The tests of vectorised kernels again, on each lower instruction set that this machine runs.
-INTERFACES := io large linear plot mcmc/test_metropolis.py reference/test_networks.py test_cli.py \
-	test_docs.py test_examples.py
+INTERFACES := io large linear plot robustness mcmc/test_metropolis.py reference/test_networks.py \
+	test_cli.py test_docs.py test_examples.py
 test-levels: .venv/has-test
 	set -e; for level in $$($(BIN)/python -c 'from pgmcore import _kernels; print(*_kernels.AVAILABLE[:-1])'); do \
 		echo "PGMCORE_SIMD=$$level"; PGMCORE_SIMD=$$level $(BIN)/python -m pytest -q -n auto \
 			$(INTERFACES:%=--ignore=tests/%) -k 'not scikit_learns_checks'; \
 	done
+
+# The tests on a copy of the checkout, built with bounds checks and GCC's AddressSanitizer.
+test-sanitized: .venv/has-test
+	$(BIN)/pip install -q setuptools Cython
+	mkdir -p build/sanitized/main; ln -sfn $(abspath ../shared) build/sanitized/shared
+	git ls-files -z | tar -c --null -T - | tar -x -C build/sanitized/main
+	cd build/sanitized/main; PGMCORE_SANITIZE=1 $(abspath $(BIN))/python setup.py -q build_ext --inplace
+	cd build/sanitized/main; PYTHONPATH=$$PWD PYTHONMALLOC=malloc ASAN_OPTIONS=detect_leaks=0 \
+		LD_PRELOAD="$$($(CC) -print-file-name=libasan.so) $$($(CC) -print-file-name=libstdc++.so)" \
+		$(abspath $(BIN))/python -m pytest -q -n auto --capture=sys $(ARGS)
 
 lint: .venv/has-lint
 	$(BIN)/ruff check .

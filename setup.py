@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import gc
 import os
 import platform
+import re
 import shlex
 import shutil
 import subprocess
@@ -20,6 +22,7 @@ KERNELS = Path("pgmcore/_kernels")
 GENERATED = Path("build/generated")
 NUMPY = Path(np.get_include())
 JOBS = os.cpu_count() or 1
+SANITIZED = bool(os.environ.get("PGMCORE_SANITIZE"))  # see `make test-sanitized`
 
 # Flags, and the doubles that two vector registers hold.
 BASELINE = ([], 4)
@@ -33,11 +36,9 @@ SCALAR = {
     "arena", "autoregression", "buckets", "clusters", "conditionals", "contexts", "cpu", "density",
     "density_view", "discrete", "distance", "factorial", "factorization", "gathers", "graph",
     "mean_field", "metropolis", "nuts", "ordering", "paths", "search", "slice", "topic_gibbs",
-    "trws",
+    "trws", "bugs_arrays", "bugs_conjugate", "bugs_functions", "bugs_laws", "bugs_links",
+    "bugs_updates",
 }  # fmt: skip
-SCALAR |= {
-    f"bugs_{part}" for part in ("arrays", "conjugate", "functions", "laws", "links", "updates")
-}
 SUMS_IN_ANY_ORDER = ["-fassociative-math -fno-signed-zeros -fno-trapping-math"]
 OWN_FLAGS = {
     "metric": SUMS_IN_ANY_ORDER,
@@ -59,15 +60,24 @@ FLAGS = [
     "-fno-tree-loop-distribute-patterns",
     "--param=max-completely-peel-times=4",
 ]
+SANITIZER = ["-fsanitize=address", "-fno-omit-frame-pointer", "-O1", "-g1"] if SANITIZED else []
 DIRECTIVES = {
     "language_level": 3,
-    "boundscheck": False,
+    "boundscheck": SANITIZED,
     "wraparound": False,
-    "initializedcheck": False,
+    "initializedcheck": SANITIZED,
     "cdivision": True,
     "auto_pickle": False,
     "binding": False,
 }
+
+# Cython's argument parsers and its helpers for Python objects. Inlined and fully optimised, they
+# would take nearly half of the build's time. The bodies of our functions are kept apart from them.
+GLUE = re.compile(
+    r"^static (?:CYTHON_INLINE )?(?=.*PyObject)(?=[^(\n]*__(?:Pyx|pyx_pw|pyx_tp|pyx_pymod)_\w+\()",
+    re.MULTILINE,
+)
+BODY = re.compile(r"^static (?=[^(\n]*__pyx_pf_\w+\()", re.MULTILINE)
 
 
 @cache
@@ -94,7 +104,8 @@ def extension(name: str, sources: list[str], flags: list[str], lanes: int) -> Ex
     return Extension(
         name,
         sources,
-        extra_compile_args=shlex.split(" ".join(filter(accepted, FLAGS + flags))),
+        extra_compile_args=shlex.split(" ".join(filter(accepted, FLAGS + flags))) + SANITIZER,
+        extra_link_args=SANITIZER,
         # NumPy's generators, for rng.pxd. The libraries are static: only their callers grow.
         include_dirs=[str(NUMPY)],
         library_dirs=[str(NUMPY.parent / "lib"), str(NUMPY.parents[1] / "random" / "lib")],
@@ -106,19 +117,28 @@ def extension(name: str, sources: list[str], flags: list[str], lanes: int) -> Ex
     )
 
 
-def variant(baseline: Extension, level: str) -> Extension:
-    """The same C for another instruction set. It is copied so that the object file is its own."""
-    source = Path(baseline.sources[0])
-    (GENERATED / level).mkdir(exist_ok=True)
-    copy = shutil.copy2(source, GENERATED / level)
-    return extension(f"pgmcore._kernels.{level}.{source.stem}", [copy], *X86_LEVELS[level])
+def variant(generated: Extension, level: str) -> Extension:
+    """An extension for one instruction set. It has a copy of the C, and so its own object file."""
+    source = Path(generated.sources[0])
+    code = source.read_text(encoding="utf-8")
+    if accepted("-O3"):
+        code = GLUE.sub('static __attribute__((noinline, unused, optimize("O1"))) ', code)
+        code = BODY.sub("static __attribute__((noinline)) ", code)
+    copy = GENERATED / level / source.name
+    copy.parent.mkdir(exist_ok=True)
+    copy.write_text(code, encoding="utf-8")
+    shutil.copystat(source, copy)
+    if level == "baseline":
+        return extension(generated.name, [str(copy)], *BASELINE)
+    return extension(f"pgmcore._kernels.{level}.{source.stem}", [str(copy)], *X86_LEVELS[level])
 
 
 def extensions() -> list[Extension]:
-    on_x86 = platform.machine().lower() in ("x86_64", "amd64")
-    levels = [level for level, (flags, _) in X86_LEVELS.items() if on_x86 and accepted(flags[0])]
+    widens = platform.machine().lower() in ("x86_64", "amd64") and not SANITIZED
+    levels = [level for level, (flags, _) in X86_LEVELS.items() if widens and accepted(flags[0])]
     sources = [path for path in sorted(KERNELS.glob("*.pyx")) if levels or path.stem != "cpu"]
-    baselines = cythonize(
+    gc.set_threshold(100_000)  # Cython spends a third of its time on needless collections
+    generated = cythonize(
         [extension(f"pgmcore._kernels.{path.stem}", [str(path)], *BASELINE) for path in sources]
         + [extension("pgmcore._cyutility", [], *BASELINE)],
         build_dir=str(GENERATED),
@@ -126,8 +146,9 @@ def extensions() -> list[Extension]:
         shared_utility_qualified_name="pgmcore._cyutility",
         nthreads=JOBS,
     )
-    hot = [e for e in baselines if e.name.rpartition(".")[2] not in SCALAR | {"_cyutility"}]
-    return baselines + [variant(baseline, level) for level in levels for baseline in hot]
+    hot = [e for e in generated if e.name.rpartition(".")[2] not in SCALAR | {"_cyutility"}]
+    wide = [variant(e, level) for level in levels for e in hot]
+    return wide + [variant(e, "baseline") for e in generated]
 
 
 class ParallelBuild(build_ext):
