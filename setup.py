@@ -74,10 +74,9 @@ DIRECTIVES = {
 # Cython's argument parsers and its helpers for Python objects. Inlined and fully optimised, they
 # would take nearly half of the build's time. The bodies of our functions are kept apart from them.
 GLUE = re.compile(
-    r"^static (?:CYTHON_INLINE )?(?=.*PyObject)(?=[^(\n]*__(?:Pyx|pyx_pw|pyx_tp|pyx_pymod)_\w+\()",
-    re.MULTILINE,
+    r"static (?:CYTHON_INLINE )?(?=.*PyObject)(?=[^(\n]*__(?:Pyx|pyx_pw|pyx_tp|pyx_pymod)_\w+\()",
 )
-BODY = re.compile(r"^static (?=[^(\n]*__pyx_pf_\w+\()", re.MULTILINE)
+BODY = re.compile(r"static (?=[^(\n]*__pyx_pf_\w+\()")
 
 
 @cache
