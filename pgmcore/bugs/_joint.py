@@ -15,7 +15,7 @@ from pgmcore.bugs._predictive import Output, at_draws, check_output
 from pgmcore.bugs._syntax import ModelError
 from pgmcore.exceptions import ApproximationWarning, IntractableError
 from pgmcore.mcmc import Approximation, Evidence, Trace
-from pgmcore.mcmc._climbing import find_mode
+from pgmcore.mcmc._climbing import find_mode, runs_away
 from pgmcore.mcmc._evidence import bridge, check_length, warn_if_vague
 from pgmcore.mcmc._variational import fit_gaussian
 
@@ -94,9 +94,17 @@ class Joint:
             slots = output.arrays[name]
             if not drawn[slots].any() or (graph.unknown & ~drawn)[slots].any():
                 mode[name] = np.where(drawn[slots], np.nan, values[0, 0])[()]
-        if not mode.converged:
+        # Only an improper prior lets the density stay high out to infinity.
+        flat = graph.nodes([plate for plate in graph.latent if plate.law == "FLAT"])
+        free = np.flatnonzero(np.isin(self.coordinates.free, flat))
+        endless = len(free) > 0 and runs_away(self.density, point, free)
+        if endless or not mode.converged:
+            mode.converged = False
             message = (
-                "No mode was found. There may be none: in a hierarchy, the density can grow "
+                "No mode was found: the density does not fall as nodes with flat priors go to "
+                "infinity, as when a predictor separates the outcomes. Give them proper priors."
+                if endless
+                else "No mode was found. There may be none: in a hierarchy, the density can grow "
                 "without limit as a scale shrinks. Use sample or fit_variational."
             )
             warnings.warn(message, ConvergenceWarning, stacklevel=3)

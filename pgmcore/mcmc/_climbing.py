@@ -44,6 +44,35 @@ def widths(density: Density, point: np.ndarray, guess: np.ndarray) -> np.ndarray
     return np.where((found > 0) & (found < np.inf), np.minimum(found, 1e3 * guess), guess)
 
 
+def runs_away(density: Density, point: np.ndarray, free: np.ndarray) -> bool:
+    """Whether the density never falls along some ray from a point at which it seems level.
+
+    Only the coordinates `free` move. The rays tried are the curvature's axes, and that from zero.
+    """
+    top, scale = density(point), np.maximum(1e-4 * abs(point[free]), 1e-8)
+
+    def moved(step: np.ndarray) -> np.ndarray:
+        new = point.copy()
+        new[free] += step
+        return new
+
+    def slope(step: np.ndarray) -> np.ndarray:
+        return scale * density.differentiate(moved(step))[1][free]
+
+    def is_endless(ray: np.ndarray) -> bool:
+        for length in 4.0 ** np.arange(30):
+            for step in (length * ray, -length * ray):
+                if top - density(moved(-step)) > 1:
+                    return all(top - density(moved(far * step)) < 1e-3 for far in (1, 10))
+        return False
+
+    rays = [1e-4 * point[free]]
+    if len(free) <= MOST_PROBES:
+        curvature = np.nan_to_num([slope(-step) - slope(step) for step in np.diag(scale)])
+        rays += list(np.linalg.eigh(curvature + curvature.T)[1].T * scale)
+    return any(map(is_endless, rays))
+
+
 def find_mode(density: Density, point: np.ndarray) -> tuple[np.ndarray, bool]:
     """The point that was reached, and whether it is a mode."""
     scale = np.ones(len(point))

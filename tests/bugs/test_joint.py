@@ -78,6 +78,29 @@ def test_a_funnel_has_no_mode():
         assert not Model(source, {"y": [0.1, -0.5, 0.3, 1]}).find_map(random_state=0).converged
 
 
+LOGISTIC = """model {
+  for (i in 1:length(y)) { y[i] ~ dbern(ilogit(a + b * x[i])) }
+  a ~ dflat()
+  b ~ dflat()
+}"""
+
+
+@pytest.mark.parametrize("unit", [1e-3, 1, 1e3])
+@pytest.mark.parametrize("x", [[1, 2, 3, 4, 5, 6], [1, 2, 3, 3, 5, 6], [0, 0, 0, 0, 1, 1]])
+def test_separated_outcomes_have_no_mode_under_flat_priors(x, unit):
+    data = {"x": unit * np.array(x), "y": [0, 0, 0, 1, 1, 1]}
+    with pytest.warns(ConvergenceWarning, match="flat priors"):
+        assert not Model(LOGISTIC, data).find_map(random_state=0).converged
+
+
+@pytest.mark.parametrize("unit", [1e-3, 1, 1e3])
+def test_overlapping_outcomes_have_one(unit):
+    data = {"x": unit * np.repeat([0, 1], 4), "y": [0, 0, 0, 1, 0, 1, 1, 1]}
+    mode = Model(LOGISTIC, data).find_map(random_state=0)
+    assert mode.converged
+    assert [mode["a"], mode["b"] * unit] == pytest.approx(np.log([1 / 3, 9]), abs=1e-5)
+
+
 def test_bounded_nodes_have_their_jacobian_in_the_bound_and_the_evidence():
     model = Model("model { p ~ dbeta(2, 3); k ~ dbin(p, 40) }", {"k": 27})
     exact = stats.betabinom(40, 2, 3).logpmf(27)
