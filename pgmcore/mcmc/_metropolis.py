@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.linalg import solve_triangular
+from scipy.linalg import LinAlgError, cho_factor, cho_solve, solve_triangular
 
 from pgmcore._checks import check_finite, locate
 from pgmcore._kernels.density import Density
@@ -16,6 +17,7 @@ from pgmcore.mcmc._kernel import BlockState, Kernel
 
 Proposal = Callable[[np.ndarray, np.random.Generator], tuple[ArrayLike, float]]
 BATCH = 1024  # steps drawn at a time, after warm-up
+QUADRATIC_SIZES = range(5, 51)  # below, the draws tell the shape; above, the fit is too costly
 
 
 @dataclass(frozen=True)
@@ -100,6 +102,8 @@ class RandomWalk:
         self.history, self.age = np.empty((n_tuned, len(root) + 2)), 0
         self.leapt = np.zeros(n_tuned, dtype=bool)
         self.centre, self.spread, self.leap_share = np.zeros(len(root)), 0.0, 0.0
+        self.next_fit = n_tuned / 8
+        self.before_fit: tuple | None = None  # the shape that a quadratic has replaced
         self.target = 0.234 + 0.206 / len(root)  # from 0.44 in one dimension
         self.draw_batch()
 
@@ -126,7 +130,8 @@ class RandomWalk:
             size = min(n_tuned - self.age, max(20 + 5 * D, self.age // 10))
             if 0 < self.age < 0.9 * n_tuned:  # the last tenth tunes the scale and judges the leaps
                 self.reshape()
-            self.leap_share = 0.3 if self.spread and self.age > n_tuned / 2 else 0.0
+            is_ready = self.before_fit or (self.spread and self.age > n_tuned / 2)
+            self.leap_share = 0.3 if is_ready else 0.0
         elif self.leap_share:
             late = slice(int(0.8 * n_tuned), None)
             accepted = self.history[late, -1][self.leapt[late]]
@@ -149,24 +154,64 @@ class RandomWalk:
         if rise < 1 + D**0.5 and sizes[-1] < 5 * D**0.5 * sizes[0] and sizes[-1] < 3 * step:
             return False
         self.age, self.leap_share, self.spread = 0, 0.0, 0.0
+        self.next_fit, self.before_fit = n / 8, None
         self.draw_batch()
         return True
 
     def reshape(self) -> None:
-        """Move the shape toward that of the later two thirds of the draws so far."""
+        """Learn from the later two thirds of the draws so far.
+
+        In many dimensions their log-densities tell the shape long before their spread does. A
+        quadratic fitted to those is kept for as long as its leaps are often accepted.
+        """
+        if self.before_fit:
+            last = np.flatnonzero(self.leapt[: self.age])[-max(30, self.age // 40) :]
+            if self.history[last, -1].mean() < 0.35:
+                self.root, self.walker.scale = self.before_fit
+                self.before_fit, self.spread = None, 0.0
         recent, D = self.history[self.age // 3 : self.age], len(self.root)
         centre = recent[:, :D].mean(axis=0)
         # In the current steps' own coordinates, where the target is already about round.
         deviations = (recent[:, :D] - centre) @ invert(self.root).T
-        covariance = deviations.T @ deviations / len(recent)
-        size, n_moves = np.trace(covariance) / D, recent[:, -1].sum()
-        if 0 < size < np.inf and n_moves > 2:
-            trust = n_moves / (n_moves + 5 * D * D)
+        if D in QUADRATIC_SIZES and self.next_fit <= self.age < 0.75 * len(self.history):
+            self.next_fit = 1.6 * self.age
+            if fit := fit_quadratic(deviations, recent[:, D]):
+                self.before_fit = self.before_fit or (self.root, self.walker.scale)
+                self.adopt(centre + self.root @ fit[0], fit[1], 1.0)
+                self.walker.scale = 2.38 * self.spread / D**0.5
+        if not self.before_fit and (n_moves := recent[:, -1].sum()) > 2:
+            covariance = deviations.T @ deviations / len(recent)
+            self.adopt(centre, covariance, n_moves / (n_moves + 5 * D * D))
+
+    def adopt(self, centre: np.ndarray, covariance: np.ndarray, trust: float) -> None:
+        """Move the shape toward a covariance, which is in the current steps' coordinates."""
+        if 0 < (size := np.trace(covariance) / len(centre)) < np.inf:
             self.root = self.root @ np.linalg.cholesky(
-                trust * covariance / size + (1 - trust) * np.eye(D)
+                trust * covariance / size + (1 - trust) * np.eye(len(centre))
             )
             self.centre, self.spread = centre, size**0.5
             self.walker.aim(centre, invert(self.spread * self.root))
+
+
+def fit_quadratic(points: np.ndarray, logs: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
+    """The mean and covariance of the Gaussian whose log-density is closest to `logs`, if any is."""
+    D, moved = points.shape[1], np.flatnonzero(np.diff(logs))
+    rows, columns = np.tril_indices(D)
+    n_terms = 1 + D + len(rows)
+    if len(moved) < 2 * n_terms:
+        return None
+    chosen = moved[:: len(moved) // (8 * n_terms) + 1]
+    points, logs = points[chosen], logs[chosen] - logs[chosen].mean()
+    with np.errstate(all="ignore"), suppress(LinAlgError, ValueError):
+        design = np.column_stack([np.ones(len(logs)), points, points[:, rows] * points[:, columns]])
+        terms = cho_solve(cho_factor(design.T @ design), logs @ design)
+        if ((logs - design @ terms) ** 2).sum() < 0.1 * (len(logs) - n_terms):
+            half = np.zeros((D, D))
+            half[rows, columns] = -terms[1 + D :]
+            covariance = cho_solve(cho_factor(half + half.T), np.eye(D))
+            if np.linalg.cond(covariance) < 1e10:
+                return covariance @ terms[1 : 1 + D], covariance
+    return None
 
 
 def invert(root: np.ndarray) -> np.ndarray:

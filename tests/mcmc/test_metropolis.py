@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import LowLevelCallable
 
 from pgmcore.mcmc import Metropolis, Trace, sample
-from tests.mcmc.judging import assert_mean
+from tests.mcmc.judging import Gaussian, assert_mean
 
 
 def gamma(x):
@@ -25,6 +25,22 @@ def test_a_correlated_gaussian_in_mixed_units(seed):
     assert_mean(white, 0)
     assert_mean(white[..., None] * white[..., None, :], np.eye(3))
     assert trace.rhat()["x"].max() < 1.02
+
+
+def test_twenty_correlated_dimensions_mix():
+    density = Gaussian(np.tril(np.random.default_rng(0).normal(size=(20, 20))) + 4 * np.eye(20), 3)
+    trace = sample(density, np.zeros(20), 6000, n_chains=2, warmup=10_000, random_state=0)
+    white = (trace["x"] - 3) @ density.whitener.T
+    assert_mean(np.concatenate([white, white**2], axis=2), np.repeat([0, 1], 20))
+    assert trace.ess()["x"].min() > 1000
+
+
+def test_a_quadratic_that_ignores_a_wall_does_no_harm():
+    def slab(x):
+        return -0.5 * x @ x if abs(x[0]) < 0.01 else -np.inf
+
+    x = sample(slab, np.zeros(6), 4000, n_chains=2, random_state=0)["x"]
+    assert_mean(x**2, [1e-4 / 3, 1, 1, 1, 1, 1])
 
 
 @pytest.mark.parametrize("kernel", [Metropolis(), Metropolis(scale=3, adapt=False)])
