@@ -60,11 +60,11 @@ def parents_of(graph: Any) -> dict[Hashable, list[Hashable]]:
     return parents
 
 
-def _neighbours(graph: Any, directed: bool) -> dict[Hashable, dict[Hashable, None]]:
-    shape = shape_of(graph, directed)
-    neighbours: dict[Hashable, dict[Hashable, None]] = {node: {} for node in shape.nodes}
-    for a, b in moralize(shape.edges) if shape.directed else shape.edges:
-        neighbours[a][b] = neighbours[b][a] = None
+def neighbours_of(nodes: Iterable[Any], edges: Iterable[tuple[Any, Any]]) -> dict[Any, set[Any]]:
+    neighbours: dict[Any, set[Any]] = {node: set() for node in nodes}
+    for a, b in edges:
+        neighbours[a].add(b)
+        neighbours[b].add(a)
     return neighbours
 
 
@@ -108,9 +108,9 @@ def d_separated(graph: Any, first: Any, second: Any, given: Any = ()) -> bool:
 
 def separated(graph: Any, first: Any, second: Any, given: Any = ()) -> bool:
     """Whether every undirected path between two nodes, or sets of them, meets `given`."""
-    if shape_of(graph, False).directed:
+    if (shape := shape_of(graph, False)).directed:
         raise ValueError("This needs an undirected graph. Use d_separated, or moralize it.")
-    neighbours = _neighbours(graph, False)
+    neighbours = neighbours_of(shape.nodes, shape.edges)
     sources, targets, observed = _node_sets(neighbours, first, second, given)
     reached = frontier = sources - observed
     while frontier:
@@ -130,18 +130,18 @@ def moralize(graph: Any) -> list[Pair]:
 
 def markov_blanket(graph: Any, node: Hashable, *, directed: bool = True) -> set[Hashable]:
     """The nodes that shield this one from all others. `directed` is how to read a list of pairs."""
-    neighbours = _neighbours(graph, directed)
-    _node_sets(neighbours, [node])
-    return set(neighbours[node])
+    shape = shape_of(graph, directed)
+    _node_sets(dict.fromkeys(shape.nodes), [node])
+    groups: Iterable[Sequence[Hashable]] = shape.edges
+    if shape.directed:
+        groups = ([*own, child] for child, own in parents_of(shape.edges).items())
+    return {other for group in groups if node in group for other in group} - {node}
 
 
 def orient(edges: Sequence[Pair], known: Iterable[Pair]) -> EquivalenceClass:
     """Direct the edges that follow from the `known` arcs, by Meek's first three rules."""
     directed = dict.fromkeys(known)
-    adjacent: dict[Hashable, set[Hashable]] = {}
-    for a, b in edges:
-        adjacent.setdefault(a, set()).add(b)
-        adjacent.setdefault(b, set()).add(a)
+    adjacent = neighbours_of((end for edge in edges for end in edge), edges)
 
     def is_open(a: Hashable, b: Hashable) -> bool:
         return (a, b) not in directed and (b, a) not in directed

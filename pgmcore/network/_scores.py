@@ -12,7 +12,7 @@ from pgmcore._categories import show
 from pgmcore._kernels.scores import Counter
 from pgmcore.families._base import standardize
 from pgmcore.families._regression import FLOOR, covariances_of
-from pgmcore.network._model import groups_of
+from pgmcore.network._groups import groups_of
 
 NONE = np.array([-1], dtype=np.intp)
 
@@ -29,6 +29,7 @@ class Scores:
     ) -> None:
         self.names = sorted(columns, key=repr)
         self.sizes = np.array([sizes[name] for name in self.names], dtype=np.intp)
+        self.added_sizes = np.append(self.sizes, 1)  # by candidate, of which -1 is none
         self.weights, self.total_weight = weights, float(weights.sum())
         self.codes = np.array(
             [columns[n] if sizes[n] else np.zeros(len(weights)) for n in self.names], np.int32
@@ -66,13 +67,14 @@ class Scores:
 
     def extended(self, child: int, parents: Sequence[int], candidates: np.ndarray) -> np.ndarray:
         """The child's score with each candidate as one more parent. -1 adds none."""
-        sizes = np.where(candidates < 0, 1, self.sizes[candidates])
-        cost = self.penalty * self.n_parameters(child, parents)
+        sizes = self.added_sizes[candidates]
+        cost = self.penalty and self.penalty * self.n_parameters(child, parents)
         if self.sizes[child]:
             fits = self.counter.scores(
                 child, np.array(parents, dtype=np.intp), candidates, self.prior
             )
-            return np.where(sizes > 0, fits - cost * sizes, -np.inf)
+            fits = fits - cost * sizes if cost else fits
+            return np.where(sizes > 0, fits, -np.inf) if len(self.continuous) else fits
         switches = tuple(sorted(v for v in parents if self.sizes[v]))
         inputs = [v for v in parents if not self.sizes[v]]
         fits = self.regressions(child, inputs, switches)
