@@ -15,6 +15,16 @@ from pgmcore._kernels.common cimport require
 import numpy as np
 
 
+cdef inline intp observed_cell(Graph graph, intp factor, const int32_t* states) noexcept nogil:
+    # Where these states fall in the tables, or -1 if the factor meets one that is -1.
+    cdef intp at, v, cell = 0
+    cdef int32_t signs = 0
+    for at in range(graph.scope_offsets[factor], graph.scope_offsets[factor + 1]):
+        v = graph.scopes[at]
+        cell, signs = cell * graph.sizes[v] + states[v], signs | states[v]
+    return graph.table_starts[factor] + cell if signs >= 0 else -1
+
+
 @cython.final
 cdef class Graph:
     def __cinit__(
@@ -84,17 +94,20 @@ cdef class Graph:
     def log_weights(
         self, const double[::1] unary, const double[::1] tables, const int32_t[:, ::1] states
     ):
-        """The sum of the log-potentials for each row of states."""
+        """The sum of the log-potentials for each row, without those that meet a state of -1."""
         self.check(unary, tables)
-        self.check_states(states, 0)
+        self.check_states(states, -1)
         cdef double[::1] out = np.zeros(len(states))
-        cdef intp row, v, f, stride
+        cdef intp row, v, f, cell
         with nogil:
             for row in range(states.shape[0]):
                 for v in range(self.n_variables):
-                    out[row] += unary[self.offsets[v] + states[row, v]]
+                    if states[row, v] >= 0:
+                        out[row] += unary[self.offsets[v] + states[row, v]]
                 for f in range(self.n_factors):
-                    out[row] += tables[cell_of(self, f, &states[row, 0], -1, &stride)]
+                    cell = observed_cell(self, f, &states[row, 0])
+                    if cell >= 0:
+                        out[row] += tables[cell]
         return out.base
 
     def count(self, const int32_t[:, ::1] states, const double[::1] weights):
@@ -106,20 +119,16 @@ cdef class Graph:
         require(len(weights) == len(states), "weights")
         cdef double[::1] out = np.zeros(self.n_states + self.n_cells)
         cdef double* cells = &out[0] + self.n_states
-        cdef intp row, v, f, at, cell
-        cdef int32_t signs
+        cdef intp row, v, f, cell
         with nogil:
             for row in range(states.shape[0]):
                 for v in range(self.n_variables):
                     if states[row, v] >= 0:
                         out[self.offsets[v] + states[row, v]] += weights[row]
                 for f in range(self.n_factors):
-                    cell = signs = 0
-                    for at in range(self.scope_offsets[f], self.scope_offsets[f + 1]):
-                        v = self.scopes[at]
-                        cell, signs = cell * self.sizes[v] + states[row, v], signs | states[row, v]
-                    if signs >= 0:
-                        cells[self.table_starts[f] + cell] += weights[row]
+                    cell = observed_cell(self, f, &states[row, 0])
+                    if cell >= 0:
+                        cells[cell] += weights[row]
         return out.base
 
     def clamp(self, const double[::1] unary, const int32_t[:, ::1] states):
@@ -153,6 +162,31 @@ cdef class Graph:
                 for at in range(self.scope_offsets[f], self.scope_offsets[f + 1] * (heads[f] == v)):
                     if not marks[self.scopes[at]]:
                         marks[self.scopes[at]], waiting[count] = True, self.scopes[at]
+                        count += 1
+
+    def keep_connected(self, const intp[::1] sources, int32_t[::1] stages, uint8_t[::1] active):
+        """Leave only what a path from a source reaches, by active factors and stages from 0 up."""
+        require(len(stages) == self.n_variables and len(active) == self.n_factors, "scope")
+        cdef int32_t[::1] unreached = np.array(stages)
+        cdef uint8_t[::1] unused = np.array(active)
+        cdef intp[::1] waiting = np.empty(len(sources) + len(self.scopes), dtype=np.intp)
+        cdef intp v, link, f, at, count = len(sources)
+        waiting[:count] = sources
+        stages[:] = -1
+        active[:] = False
+        while count:
+            count -= 1
+            v = waiting[count]
+            require(0 <= v < self.n_variables, "sources")
+            if unreached[v] < 0:
+                continue
+            stages[v], unreached[v] = unreached[v], -1
+            for link in range(self.link_offsets[v], self.link_offsets[v + 1]):
+                f = self.links[link]
+                if unused[f]:
+                    active[f], unused[f] = True, False
+                    for at in range(self.scope_offsets[f], self.scope_offsets[f + 1]):
+                        waiting[count] = self.scopes[at]
                         count += 1
 
     def breadth_first(self):

@@ -185,28 +185,46 @@ cdef class Propagation:
                     add(&result[0], self.logs, self.n_sets)
         return result.base
 
+    def roots(self):
+        """After `collect`, each connected part's result for the first set, at its last variable."""
+        cdef double[::1] out = np.zeros(self.graph.n_variables)
+        cdef const Bucket* bucket
+        cdef intp p
+        for p in range(self.tree.n_buckets):
+            bucket = self.tree.buckets + p
+            if bucket.n_axes == 0:
+                out[bucket.variable] = self.messages[bucket.start * self.n_sets]
+        return out.base
+
     def distribute(
         self, const double[::1] weights, double[:, ::1] marginals, double[::1] counts,
-        bint only_last=False,
+        intp n_last=0, const double[::1] scales=None,
     ):
-        """After summing, add each set's weighted marginals, and the factors' to any `counts`."""
+        """After summing, add each set's weighted marginals, and the factors' to any `counts`.
+
+        A positive `n_last` stops after that many buckets. With `scales`, each connected part has a
+        further weight, at its last variable, and the constants, which are in no part, do not count.
+        """
+        require(scales is None or len(scales) == self.graph.n_variables, "scales")
         require(len(weights) == marginals.shape[1] == self.n_sets, "sets")
         require(len(marginals) == self.graph.n_states, "marginals")
         require(counts is None or len(counts) == self.graph.n_cells, "counts")
         cdef double[::1] separators = np.zeros(<intp> self.tree.n_messages * self.n_sets + 1)
-        cdef intp lowest = max(self.tree.n_buckets - 1, 0) if only_last else 0
+        cdef intp lowest = max(self.tree.n_buckets - n_last, 0) if n_last else 0
         self.sums[UNARY], self.sums[MESSAGE] = &marginals[0, 0], &separators[0]
         self.sums[FACTOR] = NULL if counts is None else &counts[0]
         cdef const Bucket* bucket
-        cdef intp p, at
+        cdef intp p, at, i
         with nogil:
-            for p in range(self.tree.n_constants if self.sums[FACTOR] else 0):
+            for p in range(self.tree.n_constants if self.sums[FACTOR] and scales is None else 0):
                 counts[self.tree.constants[p]] += total(&weights[0], self.n_sets)
             for p in range(self.tree.n_buckets - 1, lowest - 1, -1):
                 bucket = self.tree.buckets + p
                 at = bucket.start * self.n_sets
-                if bucket.n_axes == 0:
-                    copy(&separators[at], &weights[0], self.n_sets)
+                for i in range(0 if bucket.n_axes else self.n_sets):
+                    separators[at + i] = weights[i] * (
+                        1 if scales is None else scales[bucket.variable]
+                    )
                 self.open(bucket)
                 while at < (bucket.start + bucket.size) * self.n_sets:
                     self.build(bucket)

@@ -93,6 +93,23 @@ class FlatGraph:
             heads=None,
         )
 
+    def repeated(self, n: int) -> FlatGraph:
+        """`n` separate copies, one after another, with the same tables and no names."""
+
+        def tile(values: np.ndarray, step: int = 0) -> np.ndarray:
+            return (values + step * np.arange(n, dtype=values.dtype)[:, None]).ravel()
+
+        def tile_offsets(offsets: np.ndarray) -> np.ndarray:
+            return np.append(0, tile(offsets[1:], offsets[-1]))
+
+        sizes, scope_offsets, scopes, starts = self.structure.arrays()
+        variables = Variables(range(n * len(sizes)), tile(sizes))
+        factors = tile_offsets(scope_offsets), tile(scopes, len(sizes)), tile(starts)
+        structure = Graph(variables.sizes, *factors, len(self.tables))
+        heads = None if self.heads is None else tile(self.heads, len(sizes))
+        runs = tile_offsets(self.runs)
+        return FlatGraph(variables, structure, runs, tile(self.unary), self.tables, heads)
+
     def log_weights(self, states: np.ndarray, unary: np.ndarray | None = None) -> np.ndarray:
         states = np.ascontiguousarray(states, dtype=np.int32)
         return self.structure.log_weights(

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, Self, TypeVar
+from functools import cache
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 
@@ -15,14 +16,17 @@ from pgmcore._threads import Workers, split
 from pgmcore.exceptions import IntractableError
 from pgmcore.graph._flat import FlatGraph
 from pgmcore.graph._table import Table, check_cells
+from pgmcore.inference._copies import Copies
 from pgmcore.inference._engine import Engine, Expectation
 from pgmcore.inference._evidence import Evidence, clamp
-from pgmcore.inference._planning import Order, Scope, find_order
+from pgmcore.inference._planning import Goal, Order, Scope, find_order
 from pgmcore.inference._results import Assignment, Beliefs
 
-Result = TypeVar("Result")
+Batch: TypeAlias = Propagation | Copies
 MOST_CELLS = 1e12
-MOST_BATCHED = 1e5  # cells; beyond this, a row is cheaper alone, with its evidence taken out
+MOST_BATCHED = 1e5  # cells of a tree that rows share
+MOST_COPIED = 3e5  # cells for each row; beyond this, the calls of a lone query cost nothing
+COPIED_VARIABLES = 4000  # in all the copies of one batch
 
 
 class JunctionTree(Engine):
@@ -99,11 +103,15 @@ class JunctionTree(Engine):
             informed = informed | self._graph.variables.maxima(evidence.unary != 0)
         return Scope.of(self._graph, evidence.codes >= 0, informed, wanted, last)
 
-    def _batch_scope(
-        self, codes: np.ndarray, wanted: np.ndarray | None = None, last: np.ndarray | None = None
-    ) -> Scope:
+    def _batch_scope(self, codes: np.ndarray, goal: Goal) -> Scope:
         informed = (codes >= 0).any(axis=0) | self._graph.variables.maxima(self._graph.unary != 0)
-        return Scope.of(self._graph, np.zeros_like(informed), informed, wanted, last)
+        scope = Scope.of(self._graph, np.zeros_like(informed), informed, goal.wanted, goal.last)
+        if goal.is_local:  # no path crosses a variable that every row has, but it stays in the tree
+            walls = (codes >= 0).all(axis=0) & (scope.stages == 0)
+            scope.stages[walls] = -1
+            self._graph.structure.keep_connected(goal.wanted, *scope)
+            scope.stages[walls] = 0
+        return scope
 
     def _order(self, scope: Scope, limit: float, n_uses: int = 1) -> Order:
         key = scope.stages.tobytes() + scope.active.tobytes()
@@ -123,7 +131,7 @@ class JunctionTree(Engine):
 
     def _affords(self, limit: float, scope: Scope | None = None, n_uses: int = 1) -> bool:
         """Whether a query takes at most this many table cells. The default scope is everything."""
-        scope = scope or self._batch_scope(np.full((1, len(self._graph.variables)), -1))
+        scope = scope or self._batch_scope(np.full((1, len(self._graph.variables)), -1), Goal())
         return self._order(scope, limit, n_uses).cells <= limit
 
     def _compile(self, codes: np.ndarray, scope: Scope) -> Buckets:
@@ -181,18 +189,52 @@ class JunctionTree(Engine):
     def _map(self, evidence: Evidence) -> tuple[np.ndarray, bool]:
         return self._maximize(evidence, self._graph.visible)[0], True
 
-    def _batched(
-        self, codes: np.ndarray, scope: Scope, task: Callable[[Propagation, slice], Result]
-    ) -> list[Result]:
-        """Run a task on batches of rows, which share one tree and differ in their potentials."""
+    def _over_rows(
+        self,
+        codes: np.ndarray,
+        goal: Goal,
+        task: Callable[[Batch, slice], np.ndarray],
+        alone: Callable[[slice], np.ndarray],
+    ) -> list[np.ndarray]:
+        """The results of `task` on batches of rows, or of `alone` on rows that are too costly.
+
+        Rows share one tree and differ in their potentials, unless `Copies` are cheaper.
+        """
+        if len(codes) == 1:
+            return [alone(slice(0, 1))]
+        graph, n, repeated = self._graph, codes.shape[1], cache(self._graph.repeated)
+
+        def copy_for(own: np.ndarray) -> Copies:
+            limit = min(MOST_COPIED * len(own), self.memory_limit / 16)
+            return Copies(graph, repeated(len(own)), own, goal, limit)
+
+        def run_copies(rows: slice) -> np.ndarray | None:
+            if (batch := copy_for(codes[rows])).order.variables is None:
+                return None
+            batch.start(workers.poll)
+            return task(batch, rows)
+
+        scope = self._batch_scope(codes, goal)
+        cells = self._order(scope, MOST_BATCHED, len(codes) // 8).cells
+        if cells <= MOST_BATCHED and (
+            cells < 300 * n or 2 * cells < copy_for(codes[:: len(codes) // 16 + 1]).cost
+        ):
+            return self._on_one_tree(codes, scope, task)
+        batches = slices_of(0, len(codes), min(COPIED_VARIABLES // n + 1, 128))
+        with Workers(self.n_jobs) as workers:
+            results = workers.map(run_copies, batches)
+        return [alone(rows) if own is None else own for rows, own in zip(batches, results)]
+
+    def _on_one_tree(
+        self, codes: np.ndarray, scope: Scope, task: Callable[[Batch, slice], np.ndarray]
+    ) -> list[np.ndarray]:
         graph = self._graph
         tree = self._compile(np.full(len(graph.variables), -1, dtype=np.int32), scope)
         size = 128 if tree.n_messages < 1000 else 32
 
-        def run_batches(part: tuple[int, int]) -> list[Result]:
+        def run_batches(part: tuple[int, int]) -> list[np.ndarray]:
             results = []
-            for start in range(part[0] * size, part[1] * size, size):
-                rows = slice(start, min(start + size, len(codes)))
+            for rows in slices_of(part[0] * size, min(part[1] * size, len(codes)), size):
                 unary = clamp(graph, graph.unary, codes[rows])
                 results.append(task(Propagation(tree, unary, graph.tables, workers.poll), rows))
             return results
@@ -201,17 +243,35 @@ class JunctionTree(Engine):
             parts = workers.map(run_batches, split(-(-len(codes) // size), size * tree.n_cells))
         return [result for part in parts for result in part]
 
-    def _expect(self, codes: np.ndarray, weights: np.ndarray) -> Expectation:
-        scope = self._batch_scope(codes)
-        if len(codes) == 1 or not self._affords(MOST_BATCHED, scope, len(codes)):
-            return super()._expect(codes, weights)
-        graph, logs = self._graph, np.empty(len(codes))
+    def _expect(
+        self,
+        codes: np.ndarray,
+        weights: np.ndarray,
+        costly: Callable[[np.ndarray, np.ndarray], Expectation] | None = None,
+    ) -> Expectation:
+        """`costly` takes the rows that no batch can afford. By default they are exact too."""
+        graph, logs, each = self._graph, np.empty(len(codes)), costly or super()._expect
+        # Every batch gives a count for each potential, so only so many rows run at once.
+        if len(codes) > (most := 32 + 20_000_000 // (len(graph.unary) + len(graph.tables))):
+            total = np.zeros(len(graph.unary) + len(graph.tables))
+            for rows in slices_of(0, len(codes), most):
+                logs[rows], counts = self._expect(codes[rows], weights[rows], costly)
+                total += counts
+            return Expectation(logs, total)
 
-        def task(run: Propagation, rows: slice) -> np.ndarray:
+        def task(run: Batch, rows: slice) -> np.ndarray:
             logs[rows] = run.collect(len(graph.variables))
             marginals = np.zeros((len(graph.unary), rows.stop - rows.start))
             counts = np.zeros(len(graph.tables))
             run.distribute(np.ascontiguousarray(weights[rows]), marginals, counts)
             return np.concatenate([marginals.sum(axis=1), counts])
 
-        return Expectation(logs, np.sum(self._batched(codes, scope, task), axis=0))
+        def alone(rows: slice) -> np.ndarray:
+            logs[rows], counts = each(codes[rows], weights[rows])
+            return counts
+
+        return Expectation(logs, np.sum(self._over_rows(codes, Goal(), task, alone), axis=0))
+
+
+def slices_of(start: int, stop: int, size: int) -> list[slice]:
+    return [slice(first, min(first + size, stop)) for first in range(start, stop, size)]

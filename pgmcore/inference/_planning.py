@@ -13,6 +13,17 @@ RULES = ordering.BY_WEIGHT, ordering.BY_COUNT, ordering.BY_SIZE
 MOST_TRIES = 5000
 
 
+class Goal(NamedTuple):
+    """What a query on rows asks for. `wanted` and `last` are as for `Scope.of`.
+
+    If it `is_local`, what the evidence cuts off from the wanted variables may be left out.
+    """
+
+    wanted: np.ndarray | None = None
+    last: np.ndarray | None = None
+    is_local: bool = False
+
+
 class Scope(NamedTuple):
     """Variables of stage 0 go before those of stage 1, and -1 is absent. `active` marks factors."""
 

@@ -10,14 +10,13 @@ from collections.abc import Callable
 
 import numpy as np
 
-from pgmcore._kernels.junction_tree import Propagation
 from pgmcore.exceptions import ApproximationWarning, ImpossibleEvidenceError
 from pgmcore.graph._flat import FlatGraph
 from pgmcore.inference._belief_propagation import BeliefPropagation
-from pgmcore.inference._engine import Engine
+from pgmcore.inference._engine import Engine, Expectation
 from pgmcore.inference._evidence import Evidence
-from pgmcore.inference._junction_tree import MOST_BATCHED, JunctionTree
-from pgmcore.inference._planning import Scope
+from pgmcore.inference._junction_tree import Batch, JunctionTree
+from pgmcore.inference._planning import Goal
 from pgmcore.inference._results import Beliefs
 
 DAMPING = 0.3
@@ -67,36 +66,37 @@ class RowQueries:
         if not gappy.any():
             return out
         codes = codes[gappy]
-        if scope := self._shared_scope(codes, nothing):
-            out[gappy] = np.concatenate(
-                self.exact._batched(codes, scope, lambda run, _: run.collect(codes.shape[1]))
-            )
-            return out
-        for row, own in zip(np.flatnonzero(gappy), codes):
+
+        def alone(own: np.ndarray) -> float:
             try:
-                out[row] = self._beliefs(own, nothing, len(codes)).log_partition
+                return self._beliefs(own, nothing, len(codes)).log_partition  # type: ignore[return-value]
             except ImpossibleEvidenceError:
-                out[row] = -np.inf
+                return -np.inf
+
+        out[gappy] = self._answer(
+            codes, Goal(nothing), lambda run, _: run.collect(codes.shape[1]), alone
+        )
         return out
 
     def marginals(self, codes: np.ndarray, target: int | None = None) -> np.ndarray:
         """[row, state], for one variable or for them all."""
-        variables, last = self.graph.variables, None if target is None else np.array([target])
-        wanted = np.arange(len(variables)) if last is None else last
-        if not (scope := self._shared_scope(codes, wanted, last)):
-            return self._each(
-                codes,
-                np.arange(len(codes)),
-                lambda own: self._beliefs(own, wanted, len(codes))._marginals,
+        graph, variables = self.graph, self.graph.variables
+        wanted = np.arange(len(variables)) if target is None else np.array([target])
+        goal = Goal(wanted)
+        if target is not None:  # zeros could make a far part of a row impossible
+            goal = Goal(
+                wanted, wanted, min(graph.tables.min(initial=0), graph.unary.min()) > -np.inf
             )
 
-        def task(run: Propagation, rows: slice) -> np.ndarray:
+        def task(run: Batch, rows: slice) -> np.ndarray:
             logs = possible(run.collect(len(variables)), np.arange(rows.start, rows.stop))
-            marginals = np.zeros((len(self.graph.unary), len(logs)))
-            run.distribute(np.ones(len(logs)), marginals, None, only_last=target is not None)
-            return marginals.T if target is None else variables.own(marginals.T, target)
+            marginals = np.zeros((len(graph.unary), len(logs)))
+            run.distribute(np.ones(len(logs)), marginals, None, n_last=int(target is not None))
+            return marginals.T if target is None else variables.own(marginals.T, target).copy()
 
-        return np.concatenate(self.exact._batched(codes, scope, task))
+        return self._answer(
+            codes, goal, task, lambda own: self._beliefs(own, wanted, len(codes))._marginals
+        )
 
     def complete(self, codes: np.ndarray, rng: np.random.Generator | None = None) -> np.ndarray:
         """Each row, completed in the most probable way, or else by a draw from its posterior."""
@@ -115,7 +115,7 @@ class RowQueries:
                 return engine._map(evidence)[0]
             return self.exact._sample(evidence, 1, rng)[0]
 
-        def task(run: Propagation, rows: slice) -> np.ndarray:
+        def task(run: Batch, rows: slice) -> np.ndarray:
             n_summed = self.graph.n_hidden if rng is None else 0
             logs = possible(run.collect(n_summed if rng is None else n), numbers[rows])
             states = np.zeros((len(logs), n), dtype=np.int32)
@@ -124,11 +124,8 @@ class RowQueries:
             )
             return states
 
-        if scope := self._shared_scope(codes, None, last):
-            uniforms = np.empty(0) if rng is None else rng.random(codes.shape)
-            out[gappy] = np.concatenate(self.exact._batched(codes, scope, task))
-        else:
-            out[gappy] = self._each(codes, numbers, alone)
+        uniforms = np.empty(0) if rng is None else rng.random(codes.shape)
+        out[gappy] = self._answer(codes, Goal(None, last), task, alone, numbers)
         return out
 
     def expect(self, codes: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -139,13 +136,18 @@ class RowQueries:
             self.graph.log_weights(codes[~gappy]),
             self.graph.count(codes[~gappy], weights[~gappy]),
         )
-        numbers = np.flatnonzero(gappy)
-        for rows in [numbers] if self._shared_scope(codes[gappy], None) else numbers[:, None]:
-            evidence = Evidence.of_codes(self.graph, codes[rows[0]], self.graph.unary)
-            engine = (
-                self.exact if len(rows) > 1 else self.engine_for(evidence, None, None, len(numbers))
-            )
-            logs[rows], more = engine._expect(codes[rows], weights[rows])
+        n_gappy = int(gappy.sum())
+
+        def costly(own: np.ndarray, shares: np.ndarray) -> Expectation:
+            found, total = np.empty(len(own)), np.zeros(len(counts))
+            for i, evidence in enumerate(self.exact._each_row(own)):
+                engine, row = self.engine_for(evidence, None, None, n_gappy), slice(i, i + 1)
+                found[row], more = engine._expect(own[row], shares[row])
+                total += more
+            return Expectation(found, total)
+
+        if n_gappy:
+            logs[gappy], more = self.exact._expect(codes[gappy], weights[gappy], costly)
             counts += more
         return logs, counts
 
@@ -153,33 +155,32 @@ class RowQueries:
         """A copy in which variables of one state count as observed."""
         return np.where(self.graph.variables.sizes == 1, 0, codes).astype(np.int32, order="C")
 
-    def _shared_scope(
-        self, codes: np.ndarray, wanted: np.ndarray | None, last: np.ndarray | None = None
-    ) -> Scope | None:
-        """One scope for all the rows, if running them side by side is cheaper."""
-        scope = self.exact._batch_scope(codes, wanted, last)
-        return (
-            scope
-            if len(codes) > 1 and self.exact._affords(MOST_BATCHED, scope, len(codes) // 8)
-            else None
-        )
-
     def _beliefs(self, codes: np.ndarray, wanted: np.ndarray, n_rows: int) -> Beliefs:
         evidence = Evidence.of_codes(self.graph, codes, self.graph.unary)
         beliefs = self.engine_for(evidence, wanted, None, n_rows)._infer_some(evidence, wanted)
         self.converged &= beliefs.converged
         return beliefs
 
-    def _each(
-        self, codes: np.ndarray, numbers: np.ndarray, answer: Callable[[np.ndarray], np.ndarray]
+    def _answer(
+        self,
+        codes: np.ndarray,
+        goal: Goal,
+        task: Callable[[Batch, slice], np.ndarray],
+        alone: Callable[[np.ndarray], np.ndarray | float],
+        numbers: np.ndarray | None = None,
     ) -> np.ndarray:
-        answers = []
-        for row, own in zip(numbers, np.ascontiguousarray(codes, dtype=np.int32)):
-            try:
-                answers.append(answer(own))
-            except ImpossibleEvidenceError:
-                raise impossible(row) from None
-        return np.array(answers)
+        """By `task` for batches, or else by `alone` for each row. Errors name rows by `numbers`."""
+
+        def each(rows: slice) -> np.ndarray:
+            answers = []
+            for row in range(rows.start, rows.stop):
+                try:
+                    answers.append(alone(np.ascontiguousarray(codes[row], dtype=np.int32)))
+                except ImpossibleEvidenceError:
+                    raise impossible(row if numbers is None else numbers[row]) from None
+            return np.array(answers)
+
+        return np.concatenate(self.exact._over_rows(codes, goal, task, each))
 
 
 def possible(logs: np.ndarray, numbers: np.ndarray) -> np.ndarray:

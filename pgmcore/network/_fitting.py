@@ -15,7 +15,8 @@ from pgmcore._em.starts import tournament
 from pgmcore.families import Regression
 from pgmcore.families._base import standardize
 from pgmcore.inference._rows import RowQueries
-from pgmcore.network._model import Model, Rows, groups_of
+from pgmcore.network._groups import groups_of, sort_rows
+from pgmcore.network._model import Model, Rows
 
 
 class ImpossibleRow(Exception):
@@ -137,12 +138,10 @@ class NetworkProblem(Problem):
         self.queries = RowQueries(self.start.model.discrete.graph, self.n_jobs)
         self.distinct, self.counts = self.rows, self.weights
         if not self.rows.values.size:
-            groups = groups_of(self.rows.codes)
-            self.numbers = np.array([own[0] for own in groups])
-            self.distinct, self.counts = (
-                self.rows.take(self.numbers),
-                np.array([self.weights[own].sum() for own in groups]),
-            )
+            order, starts = sort_rows(self.rows.codes)
+            self.numbers = order[starts]
+            self.distinct = self.rows.take(self.numbers)
+            self.counts = np.add.reduceat(self.weights[order], starts)
 
     def expect(self, run: Run) -> np.ndarray:
         parameters: Parameters = run.family
@@ -158,11 +157,11 @@ class NetworkProblem(Problem):
         shares, (codes, values) = weights[cases.origins] * cases.shares(), cases.rows
         D = values.shape[1]
         for own, joint in model.settings(codes):
-            sums = joint.statistics(values[own], shares[own, None])
+            sums = joint.family.statistics(values[own], shares[own, None])
             products = np.zeros((D + 1, D + 1))
             products[:, 0], products[1:, 1:] = sums[: D + 1], sums[D + 1 :].reshape(D, D)
             products = recentre(
-                products + np.tril(products, -1).T, joint.means_[0] - parameters.centres
+                products + np.tril(products, -1).T, joint.means - parameters.centres
             )
             for j, equation in enumerate(model.gaussian.equations):
                 places = np.array([-1, *equation.inputs, j]) + 1

@@ -7,12 +7,12 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import cho_factor, cho_solve
 
 from pgmcore._checks import check_finite
-from pgmcore.families import Gaussian, Regression
+from pgmcore.families import Regression
 from pgmcore.graph._structure import topological_order
 from pgmcore.graph._table import check_cells
+from pgmcore.network._joint import Joint
 from pgmcore.network._nodes import GaussianNode
 
 
@@ -117,17 +117,19 @@ class GaussianPart:
             values[:, j] = rng.normal(means, variances**0.5)
         return values
 
-    def joint(self, codes: np.ndarray) -> Gaussian:
+    def joint(self, codes: np.ndarray) -> Joint:
         """The nodes' joint distribution, given one row's switches."""
         n = len(self.equations)
-        means, loadings = np.zeros(n), np.zeros((n, n))
+        means, whitener, loadings = np.zeros(n), np.eye(n), np.zeros((n, n))
         for j in self.order:
             equation, family = self.equations[j], self.fitted(j)
             k = equation.components(codes[None])[0]
             means[j] = family.intercepts_[k] + family.coefficients_[k] @ means[equation.inputs]
             loadings[j] = family.coefficients_[k] @ loadings[equation.inputs]
             loadings[j, j] = family.variances_[k] ** 0.5
-        return Gaussian.from_params(means[None], (loadings @ loadings.T)[None])
+            whitener[j, equation.inputs] = -family.coefficients_[k]
+            whitener[j] /= loadings[j, j]
+        return Joint(means, whitener, loadings)
 
 
 def family_of(node: GaussianNode, shape: tuple[int, ...], n_inputs: int) -> Regression | None:
@@ -144,13 +146,3 @@ def family_of(node: GaussianNode, shape: tuple[int, ...], n_inputs: int) -> Regr
     if parameters[2].min() <= 0:
         raise ValueError(f"The variance of {node.name!r} must be positive.")
     return Regression.from_params(*parameters)
-
-
-def condition(joint: Gaussian, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each row's means, and their common covariance, given values at the same places."""
-    mean, covariance, seen = joint.means_[0], joint.covariances_[0], ~np.isnan(rows[0])
-    gain = np.zeros((0, len(mean)))
-    if seen.any():
-        gain = cho_solve(cho_factor(covariance[seen][:, seen]), covariance[seen])
-    means = np.where(seen, rows, mean + (rows[:, seen] - mean[seen]) @ gain)
-    return means, (covariance - covariance[:, seen] @ gain) * np.outer(~seen, ~seen)

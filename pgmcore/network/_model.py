@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import replace
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,23 +17,26 @@ from pgmcore._frames import label_array
 from pgmcore._kernels.discrete import choose
 from pgmcore._table import Table
 from pgmcore.exceptions import IntractableError
-from pgmcore.families import Gaussian
 from pgmcore.graph._structure import topological_order
 from pgmcore.inference._rows import RowQueries, impossible
 from pgmcore.network._discrete import DiscretePart
-from pgmcore.network._gaussian import GaussianPart, condition
+from pgmcore.network._gaussian import GaussianPart
+from pgmcore.network._groups import groups_of
+from pgmcore.network._joint import Joint
 from pgmcore.network._nodes import (
     BaseNode,
     Deterministic,
     GaussianNode,
     Node,
+    NoisyMax,
     Plate,
     has_parameters,
     unroll,
 )
-from pgmcore.network._tables import check_discrete
+from pgmcore.network._tables import check_discrete, full_table
 
 MOST_CASES = 2_000_000
+MOST_EXPANDED = 5_000_000  # cells
 NOTHING = ("no discrete node",)  # a variable of one state, so that there is always a discrete part
 
 
@@ -107,6 +112,21 @@ class Model:
         nodes = self.nodes | {node.name: node for node in changed if node.name in self.nodes}
         return Model(list(nodes.values()), self.frozen)
 
+    def without_chains(self) -> Model:
+        """With full tables for as many noisy maxima as is affordable, smallest first.
+
+        A sampler that changes one variable at a time cannot move the hidden chain of such a node.
+        """
+        cells = {
+            name: math.prod(len(self.nodes[own].states) for own in [*node.parents, name])
+            for name, node in self.nodes.items()
+            if isinstance(node, NoisyMax)
+        }
+        names = sorted(cells, key=cells.__getitem__)
+        totals = accumulate(map(cells.__getitem__, names))
+        noisy = [self.nodes[name] for name, total in zip(names, totals) if total <= MOST_EXPANDED]
+        return self.with_nodes(Node(n.name, n.states, n.parents, full_table(n)) for n in noisy)
+
     def require(self, name: Hashable) -> Any:
         if not isinstance(name, Hashable) or name not in self.nodes:
             raise ValueError(f"The network has no node {name!r}. It has {show(list(self.nodes))}.")
@@ -142,7 +162,7 @@ class Model:
             for name, node in self.nodes.items()
         }
 
-    def settings(self, codes: np.ndarray) -> Iterator[tuple[np.ndarray, Gaussian]]:
+    def settings(self, codes: np.ndarray) -> Iterator[tuple[np.ndarray, Joint]]:
         """The rows with each setting of the switches, and the continuous nodes' joint there."""
         for rows in groups_of(codes[:, self.gaussian.switches]):
             yield rows, self.gaussian.joint(codes[rows[0]])
@@ -166,7 +186,7 @@ class Model:
         logs[~gappy] += self.gaussian.log_densities(codes[~gappy], values[~gappy])
         for own, joint in self.settings(codes[gappy]):
             places = np.flatnonzero(gappy)[own]
-            logs[places] += joint.log_density(values[places])[:, 0]
+            logs[places] += joint.log_densities(values[places])
         return Cases(origins, Rows(codes, values), logs)
 
     def complete(self, rows: Rows, queries: RowQueries, rng: np.random.Generator | None) -> Rows:
@@ -180,14 +200,7 @@ class Model:
         codes, values = queries.complete(rows.codes, rng), rows.values.copy()
         gappy = np.flatnonzero(np.isnan(values).any(axis=1))
         for own, joint in self.settings(codes[gappy]):
-            for places in (gappy[own][same] for same in groups_of(np.isnan(values[gappy[own]]))):
-                values[places], covariance = condition(joint, values[places])
-                if rng is not None:
-                    scales = np.sqrt(np.diag(covariance).clip(0))
-                    correlation = covariance / np.outer(*[np.where(scales > 0, scales, 1)] * 2)
-                    values[places] += scales * rng.multivariate_normal(
-                        0 * scales, correlation, len(places), method="eigh", check_valid="ignore"
-                    )
+            values[gappy[own]] = joint.complete(values[gappy[own]], rng)
         return Rows(codes, values)
 
     def draw(self, n: int, rng: np.random.Generator) -> Rows:
@@ -235,11 +248,3 @@ def find_fixed(nodes: dict[Hashable, Any], names: Iterable[Hashable]) -> set[Has
         if name not in fixed:
             fixed.update(groups[name])
     return fixed
-
-
-def groups_of(keys: np.ndarray) -> list[np.ndarray]:
-    """The rows that have each distinct row of `keys`."""
-    if not keys.size:
-        return [np.arange(len(keys))] * bool(len(keys))
-    order = np.lexsort(keys.T)
-    return np.split(order, np.flatnonzero((keys[order[1:]] != keys[order[:-1]]).any(axis=1)) + 1)

@@ -21,7 +21,8 @@ from pgmcore.exceptions import ImpossibleEvidenceError
 from pgmcore.graph import Table
 from pgmcore.graph._flat import FlatGraph
 from pgmcore.graph._structure import Shape
-from pgmcore.inference import Assignment, Beliefs, Engine, JunctionTree
+from pgmcore.inference import Assignment, Beliefs, Engine, Gibbs, JunctionTree
+from pgmcore.inference._engine import check_engine
 from pgmcore.inference._rows import RowQueries
 from pgmcore.network._fitting import ImpossibleRow, NetworkProblem, Parameters, require_possible
 from pgmcore.network._model import Model, Rows
@@ -239,13 +240,16 @@ class BayesianNetwork(DensityMixin, Estimator):
         intervention. The answer is exact if that is affordable; if not, it warns and its `exact`
         is False. Its `log_partition` is log P(evidence).
         """
-        if not (engine is None or callable(engine)):
-            raise ValueError(
-                "engine must make an engine from a graph, as Gibbs and "
-                f"functools.partial(Gibbs, n_sweeps=100) do; got {engine!r}."
-            )
-        question = self._ask(evidence, do)
-        beliefs = question.beliefs(self._names(variables), engine)
+        engine = check_engine(engine)
+        question, chosen = self._ask(evidence, do), None
+        if engine is not None:
+            if question.model.gaussian.equations:
+                raise ValueError("A network with continuous nodes takes no engine.")
+            chosen = engine(graph := question.model.discrete.graph)
+            if isinstance(chosen, Gibbs) and graph.n_hidden:
+                question = Question.read(self._model.without_chains(), evidence, do, self.n_jobs)
+                chosen = engine(question.model.discrete.graph)
+        beliefs = question.beliefs(self._names(variables), chosen)
         question.queries.warn_if_approximate("This answer")
         return beliefs
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -14,7 +14,7 @@ from pgmcore.exceptions import ImpossibleEvidenceError
 from pgmcore.inference import Beliefs, Engine
 from pgmcore.inference._evidence import Evidence
 from pgmcore.inference._rows import RowQueries
-from pgmcore.network._gaussian import GaussianBelief, condition
+from pgmcore.network._gaussian import GaussianBelief
 from pgmcore.network._model import Model, Rows
 
 
@@ -93,23 +93,15 @@ class Question:
             np.repeat(self.evidence.codes[None], n, axis=0), np.repeat(self.values[None], n, axis=0)
         )
 
-    def beliefs(
-        self, names: list[Hashable], make_engine: Callable[[Any], Engine] | None
-    ) -> Beliefs:
+    def beliefs(self, names: list[Hashable], engine: Engine | None) -> Beliefs:
         model, variables = self.model, self.model.discrete.graph.variables
         wanted = np.array(
             [model.discrete.position[n] for n in names if n in model.discrete.position],
             dtype=np.intp,
         )
         if not model.gaussian.equations:
-            engine = (
-                make_engine(model.discrete.graph)
-                if make_engine
-                else self.queries.engine_for(self.evidence, wanted)
-            )
+            engine = engine or self.queries.engine_for(self.evidence, wanted)
             return engine._infer_some(self.evidence, wanted)
-        if make_engine is not None:
-            raise ValueError("A network with continuous nodes takes no engine.")
         cases = model.split(self.rows(), self.queries)
         try:
             shares = cases.shares()
@@ -117,9 +109,8 @@ class Question:
             raise self.evidence.impossible() from None
         codes, shares = cases.rows.codes[shares > 0], shares[shares > 0]
         marginals = shares @ self.queries.marginals(codes)
-        moments = [condition(model.gaussian.joint(own), self.values[None]) for own in codes]
-        means = np.array([mean[0] for mean, _ in moments])
-        variances = np.array([np.diag(covariance).clip(0) for _, covariance in moments])
+        conditionals = (model.gaussian.joint(own).given(self.values[None]) for own in codes)
+        means, variances = np.stack([(c.means[0], c.variances()) for c in conditionals], axis=1)
         entries: Mapping[Hashable, Any] = {
             name: variables.own(marginals, model.discrete.position[name])
             if (j := model.gaussian.position.get(name)) is None

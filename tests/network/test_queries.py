@@ -1,3 +1,4 @@
+from fractions import Fraction
 from functools import partial
 from itertools import combinations
 
@@ -11,7 +12,7 @@ from scipy import stats
 
 from pgmcore.exceptions import ApproximationWarning, ImpossibleEvidenceError, IntractableError
 from pgmcore.graph import Table
-from pgmcore.inference import BeliefPropagation, Gibbs, JunctionTree, _rows
+from pgmcore.inference import BeliefPropagation, Gibbs, JunctionTree, _junction_tree, _rows
 from pgmcore.network import Deterministic, GaussianNode, Node, NoisyMax, NoisyOr, Plate
 from tests.network.models import binary, hybrid, network, random_network
 from tests.oracles import distributions, seeds
@@ -51,10 +52,16 @@ def test_queries_agree_with_enumeration(seed, zeros):
     assert_allclose([pair[tuple(mode.to_array())], np.exp(mode.log_weight)], pair.max())
 
 
-@pytest.mark.parametrize("batched", [0, 1e5])
-@pytest.mark.parametrize("seed", range(5))
-def test_rows_agree_with_enumeration(seed, batched, monkeypatch):
-    monkeypatch.setattr(_rows, "MOST_BATCHED", batched)
+@pytest.fixture(params=["one tree", "copies", "alone"])
+def batching(request, monkeypatch):
+    if request.param != "one tree":
+        monkeypatch.setattr(_junction_tree, "MOST_BATCHED", 0)
+    if request.param == "alone":
+        monkeypatch.setattr(_junction_tree, "MOST_COPIED", 1e-9)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_rows_agree_with_enumeration(seed, batching):
     rng = np.random.default_rng(seed)
     net, joint = random_network(rng)
     X = net.sample(140, random_state=0).mask(rng.random((140, 6)) < 0.5).assign(**{"2": np.nan})
@@ -71,7 +78,27 @@ def test_rows_agree_with_enumeration(seed, batched, monkeypatch):
     assert_allclose(joint[tuple(net.predict(X).to_numpy().T)], tables.reshape(140, -1).max(axis=1))
 
 
-def test_pruning_hides_no_conflict():
+@pytest.mark.parametrize("zeros", [0, 0.3])
+def test_counts_and_draws_for_rows_agree_with_enumeration(zeros, batching):
+    rng = np.random.default_rng(3)
+    net, joint = random_network(rng, zeros=zeros)
+    X = net.sample(9, random_state=0).mask(rng.random((9, 6)) < 0.5).to_numpy(float)
+    codes, weights = np.nan_to_num(X, nan=-1).astype(np.int32), rng.random(9)
+    posteriors = np.array([own / own.sum() for own in (restricted(joint, row) for row in X)])
+    cells = np.indices(joint.shape).reshape(6, -1).T
+    queries = _rows.RowQueries(net.graph_, None)
+    expected = net.graph_.count(cells, weights @ posteriors.reshape(9, -1))
+    assert_allclose(queries.expect(codes, weights)[1], expected, atol=1e-12)
+    for v, size in enumerate(joint.shape):
+        own = np.einsum(posteriors, range(7), [0, v + 1])
+        assert_allclose(net.predict_proba(X)[:, v, :size], own, atol=1e-12)
+    draws = queries.complete(codes.repeat(100, axis=0), rng)
+    assert posteriors[np.arange(900) // 100, *draws.T].min() > 0
+    means = posteriors.reshape(9, -1) @ cells
+    assert_allclose(draws.mean(axis=0), means.mean(axis=0), atol=0.1)
+
+
+def test_pruning_hides_no_conflict(batching):
     net = network(binary("A", "", 0.3), binary("B", "A", 0, 1), binary("C", "B", 0.2, 0.6))
     with pytest.raises(ImpossibleEvidenceError, match="A=0, B=1"):
         net.query("C", {"A": 0, "B": 1})
@@ -308,3 +335,58 @@ def test_a_tuple_may_name_a_node_and_continuous_beliefs_have_no_rows():
 def test_a_table_cannot_be_edited_behind_the_queries():
     with pytest.raises(ValueError, match="read-only"):
         network(binary("A", "", 0.2)).nodes_["A"].probabilities[:] = 0.5
+
+
+def exact_posterior(nodes, row):
+    """Means, variances and the log-density, from the covariance matrix in rational numbers."""
+    n, log_density = len(nodes), 0.0
+    means, covariance = np.full(n, Fraction(0)), np.full((n, n), Fraction(0))
+    for j, node in enumerate(nodes):
+        slopes = np.full(n, Fraction(0))
+        slopes[node.parents] = [*map(Fraction, node.coefficients)]
+        means[j] = Fraction(node.intercept) + slopes @ means
+        covariance[j] = covariance[:, j] = covariance @ slopes
+        covariance[j, j] = slopes @ covariance[j] + Fraction(node.variance)
+    for j in np.flatnonzero(~np.isnan(row)):
+        surprise, variance = Fraction(row[j]) - means[j], covariance[j, j]
+        log_density -= float(np.log(2 * np.pi * float(variance)) + surprise**2 / variance) / 2
+        means = means + covariance[j] * surprise / variance
+        covariance = covariance - np.outer(covariance[j], covariance[j]) / variance
+    return means.astype(float), covariance.diagonal().astype(float), log_density
+
+
+@pytest.mark.parametrize("reach", [0, 8, 12])
+@pytest.mark.parametrize("seed", range(4))
+def test_gaussian_nodes_of_very_different_variances(seed, reach):
+    rng, nodes = np.random.default_rng(seed), []
+    for j in range(7):
+        parents = rng.permutation(j)[: rng.integers(3)].tolist()
+        variance = 10.0 ** (reach * rng.integers(-1, 2))
+        nodes.append(GaussianNode(j, parents, 1.0, rng.normal(size=len(parents)), variance))
+    net = network(*nodes)
+    X = np.where(rng.random((4, 7)) < 0.5, np.nan, net.sample(4, random_state=0))
+    for row, filled, score in zip(X, net.predict(X), net.score_samples(X)):
+        means, variances, log_density = exact_posterior(nodes, row)
+        beliefs = net.query(evidence=dict(enumerate(row)))
+        assert_allclose([beliefs[j].variance for j in range(7)], variances, rtol=1e-6)
+        for found in (filled, [beliefs[j].mean for j in range(7)]):
+            assert (abs(found - means) <= 1e-2 * variances**0.5).all()
+        assert_allclose([score, beliefs.log_partition], log_density, atol=1e-2)
+
+
+def test_a_vague_prior_with_a_precise_measurement():
+    net = network(GaussianNode("x", variance=1e20), GaussianNode("y", ["x"], 0, [1], 1e-10))
+    belief = net.query("x", {"y": 3})["x"]
+    assert_allclose([belief.mean, belief.variance], [3, 1e-10], rtol=1e-12)
+    draws = net.sample(2000, {"y": 3}, random_state=0)["x"]
+    assert_allclose([(draws - 3).mean(), draws.std()], [0, 1e-5], atol=1e-6)
+
+
+@pytest.mark.parametrize("evidence", [{}, {"effect": 1}, {"sign": 1, 0: 0}])
+def test_gibbs_moves_between_the_causes_of_a_noisy_or(evidence):
+    causes = [Node(i, 2, [], [0.95, 0.05]) for i in range(8)]
+    effect = NoisyOr("effect", dict.fromkeys(range(8), 0.7), leak=0.01)
+    net = network(*causes, effect, Node("sign", 2, ["effect"], [[0.9, 0.1], [0.2, 0.8]]))
+    found = net.query(evidence=evidence, engine=partial(Gibbs, n_sweeps=20_000, random_state=0))
+    assert found.converged
+    assert_allclose(found.to_array(), net.query(evidence=evidence).to_array(), atol=0.02)
