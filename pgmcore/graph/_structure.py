@@ -41,12 +41,25 @@ def shape_of(graph: Any, directed: bool = True) -> Shape:
 
 
 def topological_order(parents: Mapping[Any, Sequence[Any]]) -> list[Any]:
-    try:
-        return list(TopologicalSorter(parents).static_order())
-    except CycleError as error:
-        raise ValueError(
-            f"The arcs form a cycle: {' -> '.join(map(repr, error.args[1]))}."
-        ) from None
+    children: dict[Any, list[Any]] = {}
+    for child, own in parents.items():
+        children.setdefault(child, [])
+        for parent in own:
+            children.setdefault(parent, []).append(child)
+    waiting = {node: len(parents.get(node, ())) for node in children}
+    order = [node for node, count in waiting.items() if not count]
+    for node in order:
+        for child in children[node]:
+            waiting[child] -= 1
+            if not waiting[child]:
+                order.append(child)
+    if len(order) < len(children):
+        try:
+            TopologicalSorter(parents).prepare()  # which is slower, but finds the cycle
+        except CycleError as error:
+            cycle = " -> ".join(map(repr, error.args[1]))
+            raise ValueError(f"The arcs form a cycle: {cycle}.") from None
+    return order
 
 
 def parents_of(graph: Any) -> dict[Hashable, list[Hashable]]:
@@ -121,11 +134,12 @@ def separated(graph: Any, first: Any, second: Any, given: Any = ()) -> bool:
 
 def moralize(graph: Any) -> list[Pair]:
     """The undirected edges of a directed graph, once the parents of each node are joined."""
-    edges: dict[frozenset, Pair] = {}
+    edges: dict[Pair, None] = {}
     for child, parents in parents_of(graph).items():
         for a, b in combinations([*parents, child], 2):
-            edges.setdefault(frozenset((a, b)), (a, b))
-    return list(edges.values())
+            if (b, a) not in edges:
+                edges[a, b] = None
+    return list(edges)
 
 
 def markov_blanket(graph: Any, node: Hashable, *, directed: bool = True) -> set[Hashable]:

@@ -95,8 +95,8 @@ class GaussianPart:
 
     def log_densities(self, codes: np.ndarray, values: np.ndarray) -> np.ndarray:
         """For rows in which the switches and all continuous nodes are observed."""
-        total = np.zeros(len(values))
-        for j in range(len(self.equations)):
+        total, values = np.zeros(len(values)), np.asfortranarray(values)
+        for j in range(len(self.equations) if len(values) else 0):
             means, variances = self.predict(j, codes, values)
             total -= 0.5 * (np.log(2 * np.pi * variances) + (values[:, j] - means) ** 2 / variances)
         return total
@@ -105,13 +105,14 @@ class GaussianPart:
         self, j: int, codes: np.ndarray, values: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         equation, family = self.equations[j], self.fitted(j)
-        k = equation.components(codes)
-        return family.intercepts_[k] + (family.coefficients_[k] * values[:, equation.inputs]).sum(
-            axis=1
-        ), family.variances_[k]
+        k = equation.components(codes) if equation.switches else 0
+        means = np.zeros(len(values)) + family.intercepts_[k]
+        for slopes, i in zip(family.coefficients_.T, equation.inputs):
+            means += slopes[k] * values[:, i]
+        return means, family.variances_[k]
 
     def draw(self, codes: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        values = np.zeros((len(codes), len(self.equations)))
+        values = np.zeros((len(codes), len(self.equations)), order="F")
         for j in self.order:
             means, variances = self.predict(j, codes, values)
             values[:, j] = rng.normal(means, variances**0.5)
@@ -124,10 +125,11 @@ class GaussianPart:
         for j in self.order:
             equation, family = self.equations[j], self.fitted(j)
             k = equation.components(codes[None])[0]
-            means[j] = family.intercepts_[k] + family.coefficients_[k] @ means[equation.inputs]
-            loadings[j] = family.coefficients_[k] @ loadings[equation.inputs]
+            slopes = family.coefficients_[k]
+            means[j] = family.intercepts_[k] + slopes @ means[equation.inputs]
+            loadings[j] = slopes @ loadings[equation.inputs]
             loadings[j, j] = family.variances_[k] ** 0.5
-            whitener[j, equation.inputs] = -family.coefficients_[k]
+            whitener[j, equation.inputs] = -slopes
             whitener[j] /= loadings[j, j]
         return Joint(means, whitener, loadings)
 
