@@ -7,12 +7,12 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import cho_factor, cho_solve
 
 from pgmcore._checks import check_finite
-from pgmcore.families import Gaussian, Regression
+from pgmcore.families import Regression
 from pgmcore.graph._structure import topological_order
 from pgmcore.graph._table import check_cells
+from pgmcore.network._joint import Joint
 from pgmcore.network._nodes import GaussianNode
 
 
@@ -95,8 +95,8 @@ class GaussianPart:
 
     def log_densities(self, codes: np.ndarray, values: np.ndarray) -> np.ndarray:
         """For rows in which the switches and all continuous nodes are observed."""
-        total = np.zeros(len(values))
-        for j in range(len(self.equations)):
+        total, values = np.zeros(len(values)), np.asfortranarray(values)
+        for j in range(len(self.equations) if len(values) else 0):
             means, variances = self.predict(j, codes, values)
             total -= 0.5 * (np.log(2 * np.pi * variances) + (values[:, j] - means) ** 2 / variances)
         return total
@@ -105,29 +105,33 @@ class GaussianPart:
         self, j: int, codes: np.ndarray, values: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         equation, family = self.equations[j], self.fitted(j)
-        k = equation.components(codes)
-        return family.intercepts_[k] + (family.coefficients_[k] * values[:, equation.inputs]).sum(
-            axis=1
-        ), family.variances_[k]
+        k = equation.components(codes) if equation.switches else 0
+        means = np.zeros(len(values)) + family.intercepts_[k]
+        for slopes, i in zip(family.coefficients_.T, equation.inputs):
+            means += slopes[k] * values[:, i]
+        return means, family.variances_[k]
 
     def draw(self, codes: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        values = np.zeros((len(codes), len(self.equations)))
+        values = np.zeros((len(codes), len(self.equations)), order="F")
         for j in self.order:
             means, variances = self.predict(j, codes, values)
             values[:, j] = rng.normal(means, variances**0.5)
         return values
 
-    def joint(self, codes: np.ndarray) -> Gaussian:
+    def joint(self, codes: np.ndarray) -> Joint:
         """The nodes' joint distribution, given one row's switches."""
         n = len(self.equations)
-        means, loadings = np.zeros(n), np.zeros((n, n))
+        means, whitener, loadings = np.zeros(n), np.eye(n), np.zeros((n, n))
         for j in self.order:
             equation, family = self.equations[j], self.fitted(j)
             k = equation.components(codes[None])[0]
-            means[j] = family.intercepts_[k] + family.coefficients_[k] @ means[equation.inputs]
-            loadings[j] = family.coefficients_[k] @ loadings[equation.inputs]
+            slopes = family.coefficients_[k]
+            means[j] = family.intercepts_[k] + slopes @ means[equation.inputs]
+            loadings[j] = slopes @ loadings[equation.inputs]
             loadings[j, j] = family.variances_[k] ** 0.5
-        return Gaussian.from_params(means[None], (loadings @ loadings.T)[None])
+            whitener[j, equation.inputs] = -slopes
+            whitener[j] /= loadings[j, j]
+        return Joint(means, whitener, loadings)
 
 
 def family_of(node: GaussianNode, shape: tuple[int, ...], n_inputs: int) -> Regression | None:
@@ -144,13 +148,3 @@ def family_of(node: GaussianNode, shape: tuple[int, ...], n_inputs: int) -> Regr
     if parameters[2].min() <= 0:
         raise ValueError(f"The variance of {node.name!r} must be positive.")
     return Regression.from_params(*parameters)
-
-
-def condition(joint: Gaussian, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each row's means, and their common covariance, given values at the same places."""
-    mean, covariance, seen = joint.means_[0], joint.covariances_[0], ~np.isnan(rows[0])
-    gain = np.zeros((0, len(mean)))
-    if seen.any():
-        gain = cho_solve(cho_factor(covariance[seen][:, seen]), covariance[seen])
-    means = np.where(seen, rows, mean + (rows[:, seen] - mean[seen]) @ gain)
-    return means, (covariance - covariance[:, seen] @ gain) * np.outer(~seen, ~seen)
