@@ -110,11 +110,15 @@ def forward_backward(
 ) -> None:
     """Smooth into the arrays. With `rng`, the `means` are a draw from the posterior."""
     rows, n = means.shape
+    noise = None
+    if rng is not None:
+        p = n if can_collapse(system, series.y) else system.n_columns
+        noise = rng.standard_normal((rows, 2 * n + p))
     trail: dict[str, Any] = {
         "records": np.empty((rows, 3, n, pitch_for(n))),  # a settled filter touches few of them
         "record_of": np.empty(rows, np.intp),
         "shifts": np.empty((rows, pitch_for(n))),
-        "noise": None if rng is None else rng.standard_normal((rows, 2 * n + system.n_columns)),
+        "noise": noise,
     }
     kernel = forward(system, series, workers, None, True, means=means, scores=scores, **trail)
     if kernel.undetermined >= 0:

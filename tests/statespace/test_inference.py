@@ -201,6 +201,12 @@ def test_posterior_paths_have_the_joint_covariance(rng, diffuse):
     assert_drawn_from(paths.reshape(8000, 10), expected.means.ravel(), expected.joint)
 
 
+def test_posterior_paths_of_many_columns(rng):
+    model, X = make(**random_params(rng, 2, 17)), rng.normal(size=(3, 17))
+    paths, expected = model.sample_paths([X] * 1000, 8, random_state=0), condition(model, X)
+    assert_drawn_from(paths.reshape(8000, 6), expected.means.ravel(), expected.joint)
+
+
 def test_samples_follow_the_prior(rng):
     model, inputs = make(**random_params(rng, 2, 2, 1, (4,))), rng.normal(size=(4, 1))
     X, states = model.sample(lengths=[4] * 8000, inputs=[inputs] * 8000, random_state=0)
