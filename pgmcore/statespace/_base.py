@@ -28,6 +28,7 @@ from pgmcore.statespace._origin import Restore, centre_inputs
 from pgmcore.statespace._problem import Plan, SystemProblem
 from pgmcore.statespace._results import Forecast, Normals
 from pgmcore.statespace._series import Series, check_inputs, names_of
+from pgmcore.statespace._steep import with_unit_noise
 from pgmcore.statespace._stream import KalmanStream
 from pgmcore.statespace._system import System, make_system
 
@@ -138,7 +139,9 @@ class StateSpaceModel(DensityMixin, Estimator):
             tol = TIGHTER * default_tol(weight) if is_auto(self.tol) else self.tol
             settings = Settings.read(self.max_iter, tol, 1, weight, self.verbose)
             run, _ = optimize(problem, lambda: [Run(plan.start, {})], settings, type(self).__name__)
-        self._system, self._n_free = restore(uncentre(run.family)), plan.n_free()
+        system = restore(uncentre(run.family))
+        self._system = with_unit_noise(system) if plan.is_steep else system
+        self._n_free = plan.n_free()
         self._input_names = names_of(inputs)
         self.history_, self.n_iter_ = np.array(run.history), len(run.history)
         self.converged_ = run.converged

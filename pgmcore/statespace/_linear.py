@@ -13,6 +13,7 @@ from pgmcore.statespace._base import StateSpaceModel
 from pgmcore.statespace._problem import Plan
 from pgmcore.statespace._series import Series
 from pgmcore.statespace._starts import default_start
+from pgmcore.statespace._steep import steep_dynamics, steep_start
 from pgmcore.statespace._system import AXES, System, check_mask, check_parameters, make_system
 
 MOST_STATES = 10_000
@@ -50,7 +51,7 @@ class LinearGaussianSSM(StateSpaceModel):
         identity, which sets the states' scale.
     variance_floor : float
         A fitted variance is at least this share of its starting value or of the data's scale,
-        whichever is less.
+        whichever is less. Where a column's noise is far below its steps, the noise is its scale.
     accelerate : bool
         Whether to go on by L-BFGS after a few steps of EM, which alone can be very slow.
     max_iter : int
@@ -156,7 +157,13 @@ class LinearGaussianSSM(StateSpaceModel):
         given = check_parameters(given, sizes, "_init")
         if sizes.setdefault("k", k := series.inputs.shape[1]) != k:
             raise ValueError(f"The starting values are for {sizes['k']} inputs, but there are {k}.")
-        defaults = default_start(series, weights, sizes.setdefault("n", sizes["p"]), given)
+        n, is_general = sizes.setdefault("n", sizes["p"]), self.diffuse is False and not self.fixed
+        steep = None
+        if is_general and given.keys() == {"observation"}:
+            steep = steep_dynamics(series, weights, given["observation"])
+        elif is_general and not given:
+            steep = steep_start(series, weights, n)
+        defaults = steep or default_start(series, weights, n, given)
         start = make_system(defaults | given | {"diffuse": self.diffuse}, sizes, "_init")
         present = {*defaults, *given, "initial_mean", *(() if given.keys() & INPUTS else INPUTS)}
         if len(series.lengths) == 1:
@@ -166,7 +173,7 @@ class LinearGaussianSSM(StateSpaceModel):
         scales = {
             name: np.minimum(defaults[name], start.at(name, 0)).diagonal() for name in COVARIANCES
         }
-        return Plan(start, self._free(start, present), scales)
+        return Plan(start, self._free(start, present), scales, steep is not None and not given)
 
     def _free(self, start: System, present: Collection[str]) -> dict[str, np.ndarray]:
         """A mask for each parameter of the entries that a fit moves."""

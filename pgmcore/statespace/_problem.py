@@ -23,6 +23,7 @@ from pgmcore.statespace._statistics import (
     observation_moments,
     transition_moments,
 )
+from pgmcore.statespace._steep import noise_shares
 from pgmcore.statespace._system import System
 from pgmcore.statespace._updates import EQUATIONS, Regression
 
@@ -32,11 +33,16 @@ PATIENCE = 5  # a climb ends when this many iterations together gain less than t
 
 
 class Plan(NamedTuple):
-    """Where a fit starts, which entries it may move, and each covariance's typical variances."""
+    """Where a fit starts, which entries it may move, and each covariance's typical variances.
+
+    If `is_steep`, the transition's noise moves in the fit and is then scaled back to the identity.
+    Holding it there would make the states' scale creep.
+    """
 
     start: System
     free: Mapping[str, np.ndarray]
     scales: Mapping[str, np.ndarray]
+    is_steep: bool = False
 
     def n_free(self) -> int:
         masks = (np.triu(own) if name.endswith("_cov") else own for name, own in self.free.items())
@@ -62,8 +68,15 @@ class SystemProblem(Problem):
         self.total_weight = float(self.weights.sum())
         self.parts = list(series.parts(row_cost(plan.start) / 8))  # each has its own overhead
         self.powers, self.workers, self.accelerate = powers, workers, accelerate
+        free, scales = dict(plan.free), dict(plan.scales)
+        if plan.is_steep:
+            free["transition_cov"] = np.ones_like(free["transition_cov"])
+        else:
+            shares = noise_shares(series)
+            for name, own in plan.scales.items():
+                scales[name] = own * (shares if name == "observation_cov" else shares.min())
         self.regressions = [
-            Regression(own, plan.start, plan.free, variance_floor * plan.scales[own.noise])
+            Regression(own, plan.start, free, variance_floor * scales[own.noise])
             for own in EQUATIONS
         ]
 

@@ -78,19 +78,24 @@ def default_start(
     }
 
 
+def lagged(rows: np.ndarray, steps: np.ndarray, n: int, absent: float) -> np.ndarray:
+    """Each row, beside enough earlier ones to make n columns."""
+    lags = range(-(-n // rows.shape[1]))
+    return np.hstack(
+        [np.where((steps >= lag)[:, None], np.roll(rows, lag, axis=0), absent) for lag in lags]
+    )
+
+
 def components(rows: np.ndarray, steps: np.ndarray, weights: np.ndarray, n: int) -> np.ndarray:
     """Whitened principal components of the rows, beside enough earlier rows to give n."""
-    n_lags = -(-n // rows.shape[1])
-    lagged = np.hstack(
-        [np.roll(rows, lag, axis=0) * (steps >= lag)[:, None] for lag in range(n_lags)]
-    )
-    gram = (lagged.T * weights) @ lagged
+    rows = lagged(rows, steps, n, 0)
+    gram = (rows.T * weights) @ rows
     # Two standardised columns always have tied loadings, so a slight tilt picks the signs.
     tilt = 1 + 1e-3 / np.arange(1, len(gram) + 1)
     values, vectors = np.linalg.eigh(gram)
     values, vectors = values[: -n - 1 : -1], vectors[:, : -n - 1 : -1]
     vectors = vectors * np.sign(vectors[abs(vectors.T * tilt).argmax(axis=1), np.arange(n)])
-    return lagged @ vectors / np.sqrt(np.where(values > 1e-12, values, np.inf))
+    return rows @ vectors / np.sqrt(np.where(values > 1e-12, values, np.inf))
 
 
 def start_from_observation(

@@ -127,6 +127,10 @@ def apply(matrix: np.ndarray, rows: np.ndarray) -> np.ndarray:
     return rows @ matrix.T if matrix.ndim == 2 else np.einsum("tij,...tj->...ti", matrix, rows)
 
 
+def symmetric(matrix: np.ndarray) -> np.ndarray:
+    return matrix / 2 + transposed(matrix) / 2
+
+
 def spectrum(covariance: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Standard deviations, and the eigenvalues and vectors of the correlations: free of units."""
     deviations = np.sqrt(np.maximum(covariance.diagonal(0, -2, -1), 0))
@@ -167,7 +171,7 @@ def check_covariance(name: str, matrix: np.ndarray) -> np.ndarray:
         raise ValueError(f"{name} must be symmetric, but {locate(name, matrix, uneven)}.")
     if (large := abs(matrix) > (1 + FORGIVEN) * most).any():
         raise ValueError(f"{problem} {locate(name, matrix, large)}, more than its variances allow.")
-    matrix = matrix / 2 + transposed(matrix) / 2
+    matrix = symmetric(matrix)
     least = spectrum(matrix)[1][..., 0]
     if least.min() < -FORGIVEN:
         place = f" at step {least.argmin()}" if matrix.ndim == 3 else ""

@@ -11,6 +11,7 @@ from pgmcore._checks import locate
 from pgmcore.statespace._system import System, pseudo_inverse
 
 FIRM = 1e-10  # the correlation-scale variance that stands for none in a weighted regression
+RESOLVED = 1e-13  # the least share of a variance that a correlation can leave unexplained
 
 
 @dataclass(frozen=True)
@@ -96,6 +97,7 @@ class Regression:
         """The free blocks, with no eigenvalue below the floor. A floor of zero keeps a zero."""
         covariance = (covariance + covariance.T) / 2 * self.free_noise
         least = self.floor * self.free_noise.diagonal()
+        least = np.maximum(least, RESOLVED * covariance.diagonal() * (least > 0))
         covariance *= np.outer(least > 0, least > 0)
         excess = covariance - np.diag(least)
         scales = np.sqrt(np.maximum(abs(excess.diagonal()), least) + (least == 0))

@@ -271,3 +271,35 @@ def test_inputs_in_another_order_are_refused(rng, tmp_path):
     ):
         with pytest.raises(ValueError, match=r"the fit's inputs were \['a', 'b'\]"):
             call()
+
+
+def growing(growth, observation, observation_cov):
+    n = len(observation[0])
+    return make(
+        transition=np.diag([growth ** (1 / 200), 0.7][:n]),
+        transition_cov=np.eye(n),
+        observation=observation,
+        observation_cov=observation_cov,
+        initial_mean=[10, 0][:n],
+        initial_cov=np.eye(n),
+    )
+
+
+@pytest.mark.parametrize(("growth", "holes"), [(1e3, 0), (1e6, 0.05), (1e9, 0)])
+def test_the_default_start_suits_rows_that_dwarf_their_noise(rng, growth, holes):
+    truth = growing(growth, [[1, 1], [2, -1], [-1, 0.5]], np.eye(3))
+    X = np.where(rng.random((200, 3)) < holes, np.nan, truth.sample(200, random_state=0)[0])
+    model = LinearGaussianSSM(2, max_iter=40, tol=0).fit(X)
+    assert model.log_likelihood(X) > truth.log_likelihood(X)
+    assert_allclose(model.score(X), model.history_[-1], atol=0.01)
+    assert_array_equal(model.transition_cov_, np.eye(2))
+    assert model.n_parameters() == 4 + 6 + 6 + 3 + 2
+    model.set_params(observation_init=truth.observation_).fit(X)
+    assert model.log_likelihood(X) > truth.log_likelihood(X) - 10
+
+
+def test_the_floor_is_below_the_noise_of_a_steep_series():
+    y = growing(1e9, [[1]], 0).sample(200, random_state=0)[0]
+    lags = np.column_stack([y[:-1], np.ones(199)])
+    residuals = y[1:] - lags @ np.linalg.lstsq(lags, y[1:])[0]
+    assert_allclose(AutoregressiveSSM().fit(y).innovation_variance_, residuals.var(), rtol=1e-3)
