@@ -8,11 +8,104 @@ Arrays are blocks of [state, step, lane]. If any prediction falls below TINY, no
 counted yet, and the group runs a piece at a time instead (see forward_backward.pyx).
 """
 
-from pgmcore._kernels.common cimport LANES, copy, fill, intp, larger, smaller
+from pgmcore._kernels.common cimport LANES, add, copy, fill, intp, larger, smaller
 from pgmcore._kernels.forward_backward cimport NEGLIGIBLE, TINY, ForwardBackward
 from pgmcore._kernels.pieces cimport Piece
 from pgmcore._kernels.products cimport add_products, multiply
-from pgmcore._kernels.vecmath cimport exponentiate, log, scale_columns
+from pgmcore._kernels.vecmath cimport choose, exponentiate, log, scale_columns
+
+cdef enum:
+    FEW = 4  # the most states whose vectors stay in registers
+
+
+# Below, `few` is the number of states if that is a constant of at most FEW, and else zero.
+
+cdef inline void transform_lanes(
+    intp few, intp K, const double* matrix, intp width, const double* vectors, double* out
+) noexcept nogil:
+    # out = matrix @ vectors, both as [state, lane].
+    cdef intp i, j, lane
+    if not few:
+        multiply(matrix, width, 1, K, K, vectors, LANES, LANES, out, LANES, False)
+    for i in range(few):
+        for lane in range(LANES):
+            out[i * LANES + lane] = matrix[i * width] * vectors[lane]
+        for j in range(1, few):
+            for lane in range(LANES):
+                out[i * LANES + lane] += matrix[i * width + j] * vectors[j * LANES + lane]
+
+
+cdef inline void times(const double* values, const double* factors, double* out) noexcept nogil:
+    # One value in each lane. `out` may be either of the others.
+    cdef double product[LANES]
+    cdef intp lane
+    for lane in range(LANES):
+        product[lane] = values[lane] * factors[lane]
+    copy(out, product, LANES)
+
+
+cdef inline bint filter_steps(
+    LanesForwardBackward self, intp few, intp K, double* emissions, double* alphas, intp steps
+) noexcept nogil:
+    cdef intp step, k, lane, at, stride = self.block.stride
+    cdef const double* matrix = self.chain.shared.backward
+    cdef double registers[2][FEW * LANES]
+    cdef double* predicted = &registers[0][0] if few else self.carried
+    cdef double* joint = &registers[1][0] if few else self.moved
+    cdef double masses[LANES]
+    cdef double scales[LANES]
+    cdef double least[LANES]
+    copy(predicted, self.carried, few * LANES)
+    fill(least, LANES, 1)
+    for step in range(steps):
+        at = step * LANES
+        fill(masses, LANES, 0)
+        for k in range(K):
+            times(predicted + k * LANES, emissions + k * stride + at, joint + k * LANES)
+            add(masses, joint + k * LANES, LANES)
+        for lane in range(LANES):
+            scales[lane] = 1 / masses[lane]
+        transform_lanes(few, K, matrix, self.width, joint, predicted)
+        for k in range(K):
+            for lane in range(LANES):
+                least[lane] = smaller(predicted[k * LANES + lane], least[lane])
+            times(predicted + k * LANES, scales, predicted + k * LANES)
+            times(joint + k * LANES, scales, alphas + k * stride + at)
+            times(emissions + k * stride + at, scales, emissions + k * stride + at)
+        copy(self.totals + at, masses, LANES)
+    copy(self.carried, predicted, few * LANES)
+    for lane in range(LANES):
+        if not least[lane] >= TINY:
+            return False
+    return True
+
+
+cdef inline void smooth_steps(
+    LanesForwardBackward self, intp few, intp K, double* emissions, const double* alphas,
+    intp first, intp steps,
+) noexcept nogil:
+    cdef intp step, k, lane, at, stride = self.block.stride
+    cdef const double* matrix = self.chain.shared.forward
+    cdef double registers[2][FEW * LANES]
+    cdef double* betas = &registers[0][0] if few else self.carried
+    cdef double* pulls = &registers[1][0] if few else self.moved
+    cdef double* smoothed = self.values
+    cdef double beta[LANES]
+    cdef double lasts[LANES]
+    cdef double now
+    copy(betas, self.carried, few * LANES)
+    copy(lasts, self.lasts, LANES)
+    for step in range(steps - 1, -1, -1):
+        now = first + step
+        for k in range(K):
+            at = k * stride + step * LANES
+            for lane in range(LANES):
+                beta[lane] = choose(now < lasts[lane], betas[k * LANES + lane], 1)
+            times(emissions + at, beta, pulls + k * LANES)
+            times(alphas + at, beta, smoothed + at)
+            copy(emissions + at, pulls + k * LANES, LANES)
+        transform_lanes(few, K, matrix, self.width, pulls, betas)
+    copy(self.carried, betas, few * LANES)
 
 
 cdef class LanesForwardBackward(ForwardBackward):
@@ -78,14 +171,14 @@ cdef class LanesForwardBackward(ForwardBackward):
                 return 0
             for k in range(steps * LANES):
                 self.shifts[k] += log(self.totals[k])
-            self.find_weights(first, steps)
-            for step in range(steps):
-                k = step * LANES
-                for lane in range(LANES):
-                    sums[lane] += self.shifts[k + lane] * self.totals[k + lane]
             self.write(self.shifts, 1, first, steps, self.log_likelihoods)
             self.write(alphas + LANES, K, first, steps, self.filtered)
-            self.record(alphas + LANES, first, steps, False)
+            if not self.is_plain(first, steps):
+                self.record(alphas + LANES, first, steps, False)
+                self.find_weights(first, steps)
+                scale_columns(self.shifts, 1, steps * LANES, stride, self.totals)
+            for step in range(steps):
+                add(sums, self.shifts + step * LANES, LANES)
             before, before_stride = alphas + steps * LANES, stride
             if self.smoothing:
                 alphas, emissions = alphas + self.block_cells, emissions + self.block_cells
@@ -96,38 +189,13 @@ cdef class LanesForwardBackward(ForwardBackward):
 
     cdef bint filter_block(self, double* emissions, double* alphas, intp steps) noexcept nogil:
         # Leaves c in `totals`. False if a state may have been lost.
-        cdef intp step, k, lane, at, K = self.K, stride = self.block.stride
-        cdef double* predicted = self.carried
-        cdef double masses[LANES]
-        cdef double scales[LANES]
-        cdef double least[LANES]
-        cdef double joint[LANES]
-        fill(least, LANES, 1)
-        for step in range(steps):
-            at = step * LANES
-            fill(masses, LANES, 0)
-            for k in range(K):
-                for lane in range(LANES):
-                    joint[lane] = predicted[k * LANES + lane] * emissions[k * stride + at + lane]
-                    masses[lane] += joint[lane]
-                copy(alphas + k * stride + at, joint, LANES)
-            multiply(self.chain.shared.backward, self.width, 1, K, K, alphas + at, stride, LANES,
-                     predicted, LANES, False)
-            for lane in range(LANES):
-                scales[lane] = 1 / masses[lane]
-            for k in range(K):
-                for lane in range(LANES):
-                    least[lane] = smaller(predicted[k * LANES + lane], least[lane])
-                    predicted[k * LANES + lane] *= scales[lane]
-            copy(self.totals + at, masses, LANES)
-            copy(self.logs + at, scales, LANES)
-        for lane in range(LANES):
-            if not least[lane] >= TINY:
-                return False
-        scale_columns(alphas, K, steps * LANES, stride, self.logs)
-        if self.smoothing:
-            scale_columns(emissions, K, steps * LANES, stride, self.logs)
-        return True
+        if self.K == 2:
+            return filter_steps(self, 2, 2, emissions, alphas, steps)
+        if self.K == 3:
+            return filter_steps(self, 3, 3, emissions, alphas, steps)
+        if self.K == 4:
+            return filter_steps(self, 4, 4, emissions, alphas, steps)
+        return filter_steps(self, 0, self.K, emissions, alphas, steps)
 
     cdef int backward_lanes(self) except -1 nogil:
         cdef intp b, k, lane, first, steps, n, K = self.K, stride = self.block.stride
@@ -145,11 +213,14 @@ cdef class LanesForwardBackward(ForwardBackward):
             self.tick(n)
             self.smooth_block(emissions, alphas + LANES, first, steps)
             self.write(smoothed, K, first, steps, self.smoothed)
-            self.record(smoothed, first, steps, True)
-            if not self.counting or not self.find_weights(first, steps):
+            if not self.is_plain(first, steps):
+                self.record(smoothed, first, steps, True)
+                if not self.counting or not self.find_weights(first, steps):
+                    continue
+                scale_columns(smoothed, K, n, stride, self.totals)
+                scale_columns(emissions, K, n, stride, self.totals)
+            elif not self.counting:
                 continue
-            scale_columns(smoothed, K, n, stride, self.totals)
-            scale_columns(emissions, K, n, stride, self.totals)
             for k in range(K if first == 0 else 0):
                 fill(emissions + k * stride, LANES, 0)  # no transition leads here
                 for lane in range(self.count):
@@ -165,25 +236,25 @@ cdef class LanesForwardBackward(ForwardBackward):
         self, double* emissions, const double* alphas, intp first, intp steps
     ) noexcept nogil:
         # Leaves the posteriors in `values`, and multiplies `emissions` by beta.
-        cdef intp step, k, lane, at, K = self.K, stride = self.block.stride
-        cdef double beta[LANES]
-        cdef double lasts[LANES]
-        cdef double now
-        copy(lasts, self.lasts, LANES)
-        for step in range(steps - 1, -1, -1):
-            now = first + step
-            for k in range(K):
-                at = k * stride + step * LANES
-                copy(beta, self.carried + k * LANES, LANES)
-                for lane in range(LANES):
-                    beta[lane] = beta[lane] if now < lasts[lane] else 1.0
-                for lane in range(LANES):
-                    emissions[at + lane] *= beta[lane]
-                for lane in range(LANES):
-                    beta[lane] *= alphas[at + lane]
-                copy(self.values + at, beta, LANES)
-            multiply(self.chain.shared.forward, self.width, 1, K, K, emissions + step * LANES,
-                     stride, LANES, self.carried, LANES, False)
+        if self.K == 2:
+            smooth_steps(self, 2, 2, emissions, alphas, first, steps)
+        elif self.K == 3:
+            smooth_steps(self, 3, 3, emissions, alphas, first, steps)
+        elif self.K == 4:
+            smooth_steps(self, 4, 4, emissions, alphas, first, steps)
+        else:
+            smooth_steps(self, 0, self.K, emissions, alphas, first, steps)
+
+    cdef bint is_plain(self, intp first, intp steps) noexcept nogil:
+        # Whether every cell has weight one, and none is at a seam.
+        cdef intp lane, odd = 0
+        cdef double low = first, high = first + steps
+        for lane in range(LANES):
+            odd |= (
+                (self.lane_weights[lane] != 1) | (self.starts[lane] > low)
+                | (self.stops[lane] <= high)
+            )
+        return not odd
 
     cdef bint find_weights(self, intp first, intp steps) noexcept nogil:
         # Put each cell's weight in `totals`: zero in overlaps and padding. False if all are zero.

@@ -31,6 +31,29 @@ cdef inline void add_to_components(
         out[k * stride] += sums[k]
 
 
+cdef inline void look_up(
+    intp K, const double* table, const int* entries, Block* block, double* out
+) noexcept nogil:
+    # For one column, and a K that is a small constant.
+    cdef intp i, stride = block.stride
+    for i in range(block.n):
+        add_to_components(table + entries[i] * K, K, stride, out + i)
+
+
+cdef inline void tally(
+    intp count, intp K, const double* weights, const int* entries, intp missing, Block* block,
+    double* statistics,
+) noexcept nogil:
+    # Add the weights of `count` components to one column's entries.
+    cdef intp i, k, stride = block.stride
+    cdef double* counts
+    for i in range(block.n):
+        if entries[i] != missing:
+            counts = statistics + entries[i] * K
+            for k in range(count):
+                counts[k] += weights[k * stride + i]
+
+
 cdef class CategoricalEmission(Emission):
     """Column c's value firsts[c] + j is entry offsets[c] + j. Any other value is missing."""
 
@@ -87,6 +110,14 @@ cdef class CategoricalEmission(Emission):
                                      out + k * stride + i * LANES)
             return 0
         cdef const int* entries = self.find_entries(block)
+        if D == 1 and 2 <= K <= 4:
+            if K == 2:
+                look_up(2, table, entries, block, out)
+            elif K == 3:
+                look_up(3, table, entries, block, out)
+            else:
+                look_up(4, table, entries, block, out)
+            return 0
         for k in range(0, K, 8):
             for i in range(block.n):
                 fill(sums, WIDTH, 0)
@@ -117,9 +148,8 @@ cdef class CategoricalEmission(Emission):
     cdef int accumulate(
         self, Block* block, const double* weights, intp first, intp count, double* statistics
     ) except -1 nogil:
-        cdef intp i, c, k, K = self.n_components, D = self.columns.n_columns, stride = block.stride
+        cdef intp c, K = self.n_components, D = self.columns.n_columns
         cdef const int* entries
-        cdef double* counts
         cdef intp missing = self.n_entries
         statistics += first
         self.columns.load(block)
@@ -128,11 +158,15 @@ cdef class CategoricalEmission(Emission):
             return 0
         entries = self.find_entries(block)
         for c in range(D):
-            for i in range(block.n):
-                if entries[c * stride + i] != missing:
-                    counts = statistics + entries[c * stride + i] * K
-                    for k in range(count):
-                        counts[k] += weights[k * stride + i]
+            if count == 2:
+                tally(2, K, weights, entries, missing, block, statistics)
+            elif count == 3:
+                tally(3, K, weights, entries, missing, block, statistics)
+            elif count == 4:
+                tally(4, K, weights, entries, missing, block, statistics)
+            else:
+                tally(count, K, weights, entries, missing, block, statistics)
+            entries += block.stride
         return 0
 
     cdef void count_matches(

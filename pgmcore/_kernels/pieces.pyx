@@ -31,14 +31,16 @@ cdef class Plan:
     """
 
     def __cinit__(self, const intp[::1] offsets, intp n_states, intp overlap, bint side_by_side):
-        cdef intp s, n_pieces = 0, length = max(8 * overlap, 480) + 20
+        cdef intp s, n_lanes, n_pieces = 0, length = max(8 * overlap, 480) + 20
         require(len(offsets) > 1 and offsets[0] == 0 and n_states > 0 and overlap >= 0, "plan")
         self.n_sequences, self.n_states = len(offsets) - 1, n_states
         self.n_rows = offsets[self.n_sequences]
         side_by_side = side_by_side and n_states <= MOST_STATES
         length = max(length, self.n_rows // MOST_PIECES)
         if side_by_side and n_states <= 8:
-            length = max(overlap, min(length, (self.n_rows + LANES - 1) // LANES))
+            # So that the pieces of one long sequence fill whole groups.
+            n_lanes = LANES * max(1, (self.n_rows // length + LANES // 2) // LANES)
+            length = max(overlap, (self.n_rows + n_lanes - 1) // n_lanes)
         for s in range(self.n_sequences):
             require(offsets[s] < offsets[s + 1], "offsets")
             n_pieces += count_pieces(offsets[s + 1] - offsets[s], length, overlap)
