@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import Any
 
 import narwhals.stable.v2 as nw
@@ -22,6 +23,7 @@ from pgmcore._frames import as_frame, is_missing
 from pgmcore._table import Table
 from pgmcore.exceptions import ImpossibleEvidenceError
 
+FEW = 32
 RECIPE = (
     "To cross-validate, pass X as a list of sequences. Or call "
     "sklearn.set_config(enable_metadata_routing=True), use cv=GroupKFold(), and pass each row's "
@@ -156,6 +158,8 @@ def find_sequences(
         return _from_ids(n_rows, sequence_ids)
     if lengths is None:
         return Sequences(np.array([0, n_rows], dtype=np.intp))
+    if (few := _few_lengths(lengths)) and sum(few) == n_rows:
+        return Sequences(np.array([0, *accumulate(few)], dtype=np.intp))
     offsets = offsets_of(_check_lengths(lengths))
     if offsets[-1] != n_rows:
         raise ValueError(f"lengths add up to {offsets[-1]}, but X has {n_rows} rows. {RECIPE}")
@@ -167,6 +171,18 @@ def sequences_to_draw(n_samples: int | None, lengths: ArrayLike | None) -> Seque
     if n_samples is None:
         n_samples = 1 if lengths is None else int(_check_lengths(lengths).sum())
     return find_sequences(check_integer("n_samples", n_samples, 1), lengths, None)
+
+
+def _few_lengths(lengths: Any) -> list[int] | None:
+    """Valid lengths, if there are so few that NumPy's checks would be much of a call's time."""
+    if type(lengths) is np.ndarray and lengths.size <= FEW:
+        lengths = lengths.tolist()
+    if type(lengths) is not list or len(lengths) > FEW:
+        return None
+    for length in lengths:
+        if type(length) is not int or length < 1:
+            return None
+    return lengths
 
 
 def _check_lengths(lengths: ArrayLike) -> np.ndarray:

@@ -11,18 +11,20 @@ from scipy.sparse.csgraph import connected_components
 from pgmcore._arrays import log
 from pgmcore._chains.results import BestPath
 from pgmcore._chains.sparse import SparseSweeper, is_sparse
+from pgmcore._checks import check_integer
 from pgmcore._kernels import mixture
 from pgmcore._kernels.chain import Chain
 from pgmcore._kernels.emission import Emission
 from pgmcore._kernels.forward_backward_lanes import LanesForwardBackward
 from pgmcore._kernels.log_filter import Moves
-from pgmcore._kernels.paths import draw_paths
+from pgmcore._kernels.paths import best_paths, draw_paths
 from pgmcore._kernels.pieces import Plan
 from pgmcore._kernels.viterbi import Viterbi
 from pgmcore._sequences import Sequences
 from pgmcore._threads import Workers, task_count
 
 FIRST_OVERLAP = 48
+MOST_POINTERS = 500_000_000
 
 
 class SeamError(Exception):
@@ -69,6 +71,17 @@ class Sweeper:
         if row >= 0:
             raise self.sequences.impossible(row)
         return out
+
+    def best_paths(
+        self, emission: Emission, startprob: np.ndarray, transmat: np.ndarray, *, n_paths: int
+    ) -> list[BestPath]:
+        """Of a lone sequence, best first. Impossible ones are left out."""
+        most = MOST_POINTERS // (emission.n_rows * len(startprob))
+        n_paths = check_integer("n_paths", n_paths, 1, most)
+        found = best_paths(log_densities(emission), log(startprob), Moves(transmat), n_paths)
+        if found[0][0] == -np.inf:
+            Sweeper.viterbi(self, emission, startprob, transmat)  # which names the row
+        return [BestPath(float(score), path) for score, path in zip(*found) if score > -np.inf]
 
     def _sparse(self, transmat: np.ndarray) -> SparseSweeper:
         return SparseSweeper(transmat, self.sequences, self.workers)

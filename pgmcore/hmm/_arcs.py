@@ -119,6 +119,19 @@ class StateGraph(Structure):
         matrix.data = read_only(matrix.data)
         return matrix
 
+    def places(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each arc's row and column, in a matrix with a row for each state that arcs leave."""
+        rows = np.unique(self.sources, return_inverse=True)[1]
+        return rows, rows.argsort(kind="stable").argsort() - offsets_of(np.bincount(rows))[rows]
+
+    def by_source(self, values: np.ndarray) -> np.ndarray:
+        matrix = np.zeros((np.count_nonzero(self.degrees), self.degrees.max()))
+        matrix[self.places()] = values
+        return matrix
+
+    def by_arc(self, matrix: np.ndarray) -> np.ndarray:
+        return matrix[self.places()]
+
     def estimate_arcs(self, counts: np.ndarray, otherwise: np.ndarray) -> np.ndarray:
         return ratio(counts, self.leaving(counts), otherwise)
 

@@ -9,30 +9,36 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils.metaestimators import available_if
 
+from pgmcore._chains.results import BestPath
 from pgmcore._chains.sweeper import Sweeper
 from pgmcore._checks import Seed, check_finite, check_integer, check_probabilities, is_auto
 from pgmcore._dask.deferred import blocks_of, encoded, gathered
 from pgmcore._estimator import FamilyAttribute
+from pgmcore._information import Values
 from pgmcore._kernels.autoregression import add_lags
-from pgmcore._sequences import Sequences, find_sequences, sequences_to_draw, stack
-from pgmcore._table import Table
+from pgmcore._kernels.emission import Emission
+from pgmcore._sequences import Sequences, sequences_to_draw
+from pgmcore._table import SERIAL, Table
 from pgmcore._threads import Workers
 from pgmcore.families._autoregression import MOST_CELLS, NAMES, Autoregression
 from pgmcore.hmm._base import Index, SequenceModel
+from pgmcore.hmm._errors import SingleChainModel
 from pgmcore.hmm._regimes import (
     RegimeForecast,
     RegimeProblem,
     RegimeSweeper,
     StationaryRegimeProblem,
+    given_regimes,
     look_ahead,
     places_in,
     widened,
     windows_of,
 )
 from pgmcore.hmm._stationary import stationary as stationary_of
+from pgmcore.hmm._stationary import with_stationary_start
 
 
-class AutoregressiveHMM(SequenceModel):
+class AutoregressiveHMM(SingleChainModel):
     """A Markov-switching autoregression of one or several columns.
 
     The chain starts at each sequence's first row. The first `order` rows are conditioned on, and
@@ -190,11 +196,8 @@ class AutoregressiveHMM(SequenceModel):
         """
         self._require_fitted()
         n_steps = check_integer("n_steps", n_steps, 1, MOST_CELLS // self.covariances_.size)
-        X, lengths = stack(X, None, None)
-        if lengths is not None and len(lengths) > 1:
-            raise ValueError(f"A forecast follows one sequence, but X has {len(lengths)}.")
         with Workers(self.n_jobs) as workers:
-            table = self._read(X, workers)
+            table = self._one_sequence(X)
             recent = self._last_rows(table, "X")
             sweeper, model = self._bind(
                 X if isinstance(X, np.memmap) else table, None, None, workers
@@ -203,6 +206,11 @@ class AutoregressiveHMM(SequenceModel):
             filtered = np.empty((len(table), len(start)))
             sweeper.forward_backward(emission, start, moves, relative=True, filtered=filtered)
         return look_ahead(self.family_, moves, filtered[-1], recent, n_steps)
+
+    def best_paths(self, X: Any, n_paths: int, *, emission_weight: float = 1.0) -> list[BestPath]:
+        """One sequence's most probable paths, best first. Impossible ones are left out."""
+        sweeper, chain = self._bind(self._one_sequence(X), None, None, SERIAL, emission_weight)
+        return sweeper.best_paths(*chain, n_paths=n_paths)
 
     def sample(
         self,
@@ -294,13 +302,19 @@ class AutoregressiveHMM(SequenceModel):
         super()._keep(problem, *arguments)
         self._is_stationary = isinstance(problem, StationaryRegimeProblem)
 
-    def _bind(
-        self, X: Any, lengths: Index, ids: Index, workers: Workers, weight: float = 1.0
-    ) -> tuple[Sweeper, tuple]:
-        X, lengths = self._stack_lazily(X, lengths, ids)
-        table = self._read(X, workers)
-        sequences = find_sequences(len(table), lengths, ids)
+    def _rows(self, table: Table, sequences: Sequences) -> Table:
         data = gathered(encoded(table, Table.numeric, in_order=False), sequences)
-        windows = windows_of(data, sequences, self.family_.order)
-        _, model = super()._bind(windows, sequences.lengths, None, workers, weight)
-        return self._make_sweeper(sequences, workers), model
+        return windows_of(data, sequences, self.family_.order)
+
+    def _free_emissions(self) -> Values:
+        switches = self.family_._switches
+        named = super()._free_emissions().items()
+        return {name: own if switches(name) else own[:1] for name, own in named}
+
+    def _derive(self, values: Values) -> Values:
+        K, names = self.family_.n_components_, self.family_._parameters
+        shared = {name: values[name].repeat(K, 0) for name in names if len(values[name]) < K}
+        return (with_stationary_start(values) if self._is_stationary else values) | shared
+
+    def _labelled(self, emission: Emission, known: np.ndarray) -> Emission:
+        return given_regimes(emission, known, self.family_.n_components_)

@@ -23,7 +23,7 @@ from pgmcore._dask.deferred import emission_of, encoded, gathered
 from pgmcore._em import Probabilities
 from pgmcore._filling import draw_missing, impute
 from pgmcore._kernels.discrete import walk
-from pgmcore._kernels.emission import Emission, TemperedEmission
+from pgmcore._kernels.emission import TemperedEmission
 from pgmcore._sequences import (
     Sequences,
     find_sequences,
@@ -31,7 +31,7 @@ from pgmcore._sequences import (
     require_ids,
     sequences_to_draw,
 )
-from pgmcore._table import Table
+from pgmcore._table import SERIAL, Table
 from pgmcore._threads import Workers
 from pgmcore.hmm._learning import Index, SequenceLearner
 
@@ -207,7 +207,7 @@ class SequenceModel(DensityMixin, SequenceLearner):
         rng = self._generator(random_state)
         sequences = sequences_to_draw(n_samples, lengths)
         states = self._walk(sequences, rng)
-        return self._like_input(self.family_.draw(states, rng)), states
+        return self._emit(states, rng), states
 
     def sample_paths(
         self,
@@ -238,7 +238,7 @@ class SequenceModel(DensityMixin, SequenceLearner):
         """As for a mixture, but each missing cell is inferred from its whole sequence."""
         X, lengths = self._stack(X, lengths, sequence_ids)
         table = self._read(X, Workers(1))
-        shares = self._states(table, lengths, sequence_ids, "smoothed")
+        shares = self._shares(table, lengths, sequence_ids)
         return impute(self.family_, X, table, shares, return_variance)
 
     def sample_missing(
@@ -255,12 +255,32 @@ class SequenceModel(DensityMixin, SequenceLearner):
         states = self.sample_paths(
             table, lengths=lengths, sequence_ids=sequence_ids, random_state=rng
         )[0]
-        return draw_missing(self.family_, X, table, states, rng)
+        return draw_missing(self.family_, X, table, self._components_of(states), rng)
 
-    def _emission(self, table: Table, sequences: Sequences) -> Emission:
-        """The fitted family on these rows, for a query."""
-        data = encoded(table, self.family_._encode, sequences.order is None)
-        return emission_of(self.family_, gathered(data, sequences))
+    def _rows(self, table: Table, sequences: Sequences) -> Table:
+        """What the fitted family reads in a query, in the kernels' order."""
+        return gathered(encoded(table, self.family_._encode, sequences.order is None), sequences)
+
+    def _chain(self, data: Table) -> tuple:
+        """A sweeper's arguments for these `_rows`: the emission, and then the tables."""
+        return emission_of(self.family_, data), *self._tables.values()
+
+    def _one_sequence(self, X: Any) -> Table:
+        X, lengths = self._stack(X, None, None)
+        if lengths is not None and len(lengths) > 1:
+            raise ValueError(f"This takes one sequence, but X has {len(lengths)}.")
+        return self._read(X, SERIAL)
+
+    def _components_of(self, states: np.ndarray) -> np.ndarray:
+        """The family's component that each of these states emits from."""
+        return states
+
+    def _emit(self, states: np.ndarray, rng: np.random.Generator) -> Any:
+        return self._like_input(self.family_.draw(self._components_of(states), rng))
+
+    def _shares(self, table: Table, lengths: Index, ids: Index) -> np.ndarray:
+        """Each row's probability of each component, given its whole sequence."""
+        return self._states(table, lengths, ids, "smoothed")
 
     def _walk(self, sequences: Sequences, rng: np.random.Generator) -> np.ndarray:
         """States from the prior."""
@@ -283,11 +303,11 @@ class SequenceModel(DensityMixin, SequenceLearner):
         X, lengths = self._stack_lazily(X, lengths, ids)
         table = self._read(X, workers)
         sequences = find_sequences(len(table), lengths, ids)
-        emission = self._emission(table, sequences)
+        chain = self._chain(self._rows(table, sequences))
         if type(weight) is not float or weight != 1:
             powers = np.full(len(table), check_real("emission_weight", weight, 0, 1e100))
-            emission = TemperedEmission(emission, powers)
-        return self._make_sweeper(sequences, workers), (emission, *self._tables.values())
+            chain = TemperedEmission(chain[0], powers), *chain[1:]
+        return self._make_sweeper(sequences, workers), chain
 
     def _decode(
         self, X: Any, lengths: Index, ids: Index, relative: bool, weight: float = 1.0

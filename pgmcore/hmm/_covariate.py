@@ -14,10 +14,10 @@ from numpy.typing import ArrayLike
 from scipy.special import softmax
 from sklearn.utils import Tags
 
-from pgmcore._chains.sweeper import Sweeper
 from pgmcore._checks import Seed, check_ordered, check_probabilities, is_whole
-from pgmcore._dask.deferred import Deferred, Mapped, digest_of
+from pgmcore._dask.deferred import Deferred, digest_of
 from pgmcore._frames import stack_labels
+from pgmcore._information import Values
 from pgmcore._kernels.gated_chain import Silent
 from pgmcore._sequences import Sequences, find_sequences, stack
 from pgmcore._table import Table, read_table
@@ -30,9 +30,12 @@ from pgmcore.families._predictors import ALPHA
 from pgmcore.families._transitions import TransitionGates
 from pgmcore.hmm._base import Index, SequenceModel
 from pgmcore.hmm._covariate_problem import GatedProblem, GatedSweeper, transitions_of
+from pgmcore.hmm._errors import SingleChainModel
+
+GATED = "transition_intercepts", "transition_coefficients"
 
 
-class CovariateHMM(SequenceModel):
+class CovariateHMM(SingleChainModel):
     """An HMM whose transitions are a softmax of covariates in the row that they arrive at.
 
     Parameters
@@ -266,16 +269,41 @@ class CovariateHMM(SequenceModel):
             transitions_of(product)._widen(digest_of(data).select(given), np.empty(0))
         return problem
 
-    def _bind(
-        self, X: Any, lengths: Index, ids: Index, workers: Workers, weight: float = 1.0
-    ) -> tuple[Sweeper, tuple]:
-        X, lengths = self._stack_lazily(X, lengths, ids)
-        table = self._read(X, workers)
-        sweeper, model = super()._bind(table, lengths, ids, workers, weight)
-        if isinstance(table, Mapped):
-            table.parts = [table.select(self._product()._positions[0])]
-        covariates = sweeper.sequences.gather(table.parts[0])  # as encoding has left them
-        return sweeper, (*model, transitions_of(self.family_).bind(covariates))
+    def _rows(self, table: Table, sequences: Sequences) -> Table:
+        data = super()._rows(table, sequences)
+        if isinstance(data, Deferred):  # the gates cannot call Python for their rows
+            data.parts = [sequences.gather(table.select(self._product()._positions[0]))]
+        return data
+
+    def _chain(self, data: Table) -> tuple:
+        return *super()._chain(data), self._members()[0].bind(data.parts[0])
+
+    def _emitting_family(self) -> Family:
+        return self.emissions_
+
+    def _free_tables(self) -> Values:
+        free = self._free_moves()
+        return self._tables | {name: getattr(self, f"{name}_")[free] for name in GATED}
+
+    def _derive(self, values: Values) -> Values:
+        free = self._free_moves()
+        tables = {name: np.zeros(getattr(self, f"{name}_").shape) for name in GATED}
+        for name, table in tables.items():
+            table[free] = values[name]
+        return values | tables
+
+    def _moved_to(self, values: Values) -> Self:
+        trial, tables = super()._moved_to(values), self._derive(values)
+        for name in GATED:
+            trial._members()[0]._assign(name.removeprefix("transition_"), tables[name], name)
+        return trial
+
+    def _free_moves(self) -> np.ndarray:
+        """The allowed ones, but for those that the odds are against."""
+        transitions = self._members()[0]
+        free = transitions.allowed_.copy()
+        free[range(len(free)), [ways[0] for ways in transitions.destinations()]] = False
+        return free
 
 
 def split_columns(

@@ -11,7 +11,6 @@ import numpy as np
 from pgmcore._batch import Batch
 from pgmcore._chains.results import BestPath
 from pgmcore._checks import (
-    Seed,
     check_choice,
     check_indices,
     check_integer,
@@ -22,12 +21,11 @@ from pgmcore._dask.deferred import gathered
 from pgmcore._em.driver import Settings, optimize
 from pgmcore._em.estimator import REVIVED
 from pgmcore._em.journal import Journal
-from pgmcore._filling import draw_missing
 from pgmcore._sequences import Sequences, stack
 from pgmcore._table import Table
 from pgmcore._threads import Workers
 from pgmcore.families._base import Family, Setting
-from pgmcore.families._joint import chain_states, joint_strides
+from pgmcore.families._joint import joint_strides
 from pgmcore.graph._variables import Variables
 from pgmcore.hmm._base import Index, SequenceModel
 from pgmcore.hmm._factored_problem import Chains, FactoredProblem
@@ -129,30 +127,6 @@ class FactoredModel(SequenceModel):
         """P(all chains' states | the whole sequence): an axis for the row, then one for each."""
         return self._states(X, lengths, sequence_ids, "smoothed").reshape(-1, *self._chains.sizes)
 
-    def sample(
-        self, n_samples: int | None = None, *, lengths: Index = None, random_state: Seed = None
-    ) -> tuple[Any, np.ndarray]:
-        """Draw a sequence of `n_samples` rows, or several: the rows, and states as [row, chain]."""
-        rows, joint = super().sample(n_samples, lengths=lengths, random_state=random_state)
-        return rows, chain_states(joint, self._chains.sizes)
-
-    def sample_missing(
-        self,
-        X: Any,
-        *,
-        lengths: Index = None,
-        sequence_ids: Index = None,
-        random_state: Seed = None,
-    ) -> Any:
-        """X with its missing cells drawn jointly, given the rest of each sequence."""
-        X, lengths = stack(X, lengths, sequence_ids)
-        table, rng = self._read(X, Workers(1)), check_random_state(random_state)
-        paths = self.sample_paths(
-            table, lengths=lengths, sequence_ids=sequence_ids, random_state=rng
-        )
-        joint = paths[0] @ joint_strides(self._chains.sizes)
-        return draw_missing(self.family_, X, table, joint, rng)
-
     def n_parameters(self) -> int:
         """The number of free parameters. Fixed ones and zeros in `*_init` do not count."""
         self._require_fitted()
@@ -187,7 +161,9 @@ class FactoredModel(SequenceModel):
 
     def _walk(self, sequences: Sequences, rng: np.random.Generator) -> np.ndarray:
         cells = np.concatenate([table.ravel() for table in self._tables.values()])
-        states = self._chains.template().walk(cells, sequences, rng)
+        return self._chains.template().walk(cells, sequences, rng).astype(np.intp)
+
+    def _components_of(self, states: np.ndarray) -> np.ndarray:
         return states @ joint_strides(self._chains.sizes)
 
     def _decode(

@@ -8,9 +8,10 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from pgmcore._checks import Seed, check_integer, check_random_state, check_real
-from pgmcore._filling import draw_missing, impute
-from pgmcore._sequences import Sequences, sequences_to_draw, stack
+from pgmcore._chains.trellis import Tables
+from pgmcore._checks import Seed, check_integer, check_real
+from pgmcore._sequences import Sequences
+from pgmcore._table import Table
 from pgmcore._threads import Workers
 from pgmcore.exceptions import ImpossibleEvidenceError
 from pgmcore.families import Family
@@ -126,9 +127,7 @@ class GraphHMM(StructuredModel):
 
         With end states, they are drawn given that they finish there at just those lengths.
         """
-        rng = self._generator(random_state)
-        sequences = sequences_to_draw(n_samples, lengths)
-        return self._emit(self._walk(sequences, rng), rng)
+        return super().sample(n_samples, lengths=lengths, random_state=random_state)
 
     def sample_to_end(
         self, n_sequences: int = 1, *, max_length: int = 100_000, random_state: Seed = None
@@ -140,37 +139,7 @@ class GraphHMM(StructuredModel):
         rng, n = self._generator(random_state), check_integer("n_sequences", n_sequences, 1)
         max_length = check_integer("max_length", max_length, 1)
         states, lengths = self._structure.walk(self._tables, n, max_length, rng)
-        return *self._emit(states, rng), lengths
-
-    def impute(
-        self,
-        X: Any,
-        *,
-        lengths: Index = None,
-        sequence_ids: Index = None,
-        return_variance: bool = False,
-    ) -> Any:
-        """As for a mixture, but each missing cell is inferred from its whole sequence."""
-        X, lengths = stack(X, lengths, sequence_ids)
-        table = self._read(X, Workers(1))
-        shares = self._states(table, lengths, sequence_ids, "smoothed", by_component=True)
-        return impute(self.family_, X, table, shares, return_variance)
-
-    def sample_missing(
-        self,
-        X: Any,
-        *,
-        lengths: Index = None,
-        sequence_ids: Index = None,
-        random_state: Seed = None,
-    ) -> Any:
-        """X with its missing cells drawn jointly, given the rest of each sequence."""
-        X, lengths = stack(X, lengths, sequence_ids)
-        table, rng = self._read(X, Workers(1)), check_random_state(random_state)
-        paths = self.sample_paths(
-            table, lengths=lengths, sequence_ids=sequence_ids, random_state=rng
-        )
-        return draw_missing(self.family_, X, table, self._structure.components[paths[0]], rng)
+        return self._emit(states, rng), states, lengths
 
     def _read_structure(self) -> StateGraph:
         return StateGraph(self.arcs, self.components, self.start_states, self.end_states)
@@ -179,8 +148,17 @@ class GraphHMM(StructuredModel):
         alpha = check_real("alpha", self.alpha)
         return GraphProblem(*arguments, **options, structure=self._read_structure(), alpha=alpha)
 
-    def _emit(self, states: np.ndarray, rng: np.random.Generator) -> tuple[Any, np.ndarray]:
-        return self._like_input(self.family_.draw(self._structure.components[states], rng)), states
+    def _components_of(self, states: np.ndarray) -> np.ndarray:
+        return self._structure.components[states]
+
+    def _shares(self, table: Table, lengths: Index, ids: Index) -> np.ndarray:
+        return self._states(table, lengths, ids, "smoothed", by_component=True)
+
+    def _free_tables(self) -> Tables:
+        return self._tables | {"arcprob": self._structure.by_source(self.arcprob_)}
+
+    def _derive(self, values: Tables) -> Tables:
+        return values | {"arcprob": self._structure.by_arc(values["arcprob"])}
 
     def _walk(self, sequences: Sequences, rng: np.random.Generator) -> np.ndarray:
         try:

@@ -8,27 +8,21 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from pgmcore._arrays import log
 from pgmcore._chains.results import BestPath
-from pgmcore._chains.sweeper import Sweeper, log_densities
-from pgmcore._checks import Seed, check_choice, check_integer
+from pgmcore._checks import Seed, check_choice
 from pgmcore._em import Probabilities
 from pgmcore._frames import make_output
-from pgmcore._kernels.log_filter import Moves
-from pgmcore._kernels.paths import best_paths
+from pgmcore._information import Values
 from pgmcore._sequences import find_sequences
-from pgmcore._table import SERIAL, Table
-from pgmcore._threads import Workers
+from pgmcore._table import SERIAL
 from pgmcore.families import Family
 from pgmcore.families._base import check_family
-from pgmcore.hmm._base import Index, SequenceModel
-from pgmcore.hmm._checking import chain_errors, residuals
-from pgmcore.hmm._learning import known_states
+from pgmcore.hmm._base import Index
+from pgmcore.hmm._errors import SingleChainModel
 from pgmcore.hmm._problem import ChainProblem, StationaryProblem
-from pgmcore.hmm._stationary import stationary
+from pgmcore.hmm._residuals import residuals
+from pgmcore.hmm._stationary import stationary, with_stationary_start
 from pgmcore.hmm._stream import Forecast, Stream, snapshot
-
-MOST_POINTERS = 500_000_000
 
 
 class Transitions(Probabilities):
@@ -40,7 +34,7 @@ class Transitions(Probabilities):
             model.startprob_ = stationary(model.transmat_)
 
 
-class BaseHMM(SequenceModel):
+class BaseHMM(SingleChainModel):
     """One chain, with one matrix of transitions."""
 
     stationary = False
@@ -62,17 +56,8 @@ class BaseHMM(SequenceModel):
 
     def best_paths(self, X: Any, n_paths: int, *, emission_weight: float = 1.0) -> list[BestPath]:
         """One sequence's most probable paths, best first. Impossible ones are left out."""
-        table, K = self._one_sequence(X), len(self.transmat_)
-        n_paths = check_integer("n_paths", n_paths, 1, MOST_POINTERS // (len(table) * K))
-        _, (emission, *_) = self._bind(table, None, None, SERIAL, emission_weight)
-        scores, paths = best_paths(
-            log_densities(emission), log(self.startprob_), Moves(self.transmat_), n_paths
-        )
-        if scores[0] == -np.inf:
-            self.predict(table)  # which names the row
-        return [
-            BestPath(float(score), path) for score, path in zip(scores, paths) if score > -np.inf
-        ]
+        sweeper, chain = self._bind(self._one_sequence(X), None, None, SERIAL, emission_weight)
+        return sweeper.best_paths(*chain, n_paths=n_paths)
 
     def pseudo_residuals(
         self, X: Any, *, lengths: Index = None, sequence_ids: Index = None, given: str = "past"
@@ -87,27 +72,6 @@ class BaseHMM(SequenceModel):
         table = self._read(X, SERIAL)
         found = residuals(self, table, find_sequences(len(table), lengths, sequence_ids), given)
         return make_output(dict(zip(table.names, found.T)), table.backend, X, same_types=False)
-
-    def standard_errors(
-        self,
-        X: Any,
-        *,
-        lengths: Index = None,
-        sequence_ids: Index = None,
-        sample_weight: ArrayLike | None = None,
-        labels: Index = None,
-    ) -> dict[str, np.ndarray]:
-        """Each parameter's, by name and in its shape, for a model fitted to these arguments.
-
-        They come from the curvature of the log-likelihood or, above 60 free parameters, from the
-        outer products of the rows' scores. A parameter that is fixed or on a boundary gets zero.
-        """
-        X, lengths = self._stack(X, lengths, sequence_ids)
-        table = self._read(X, SERIAL)
-        sequences = find_sequences(len(table), lengths, sequence_ids)
-        known = known_states(labels, sequences, len(self.transmat_))
-        with Workers(self.n_jobs) as workers:
-            return chain_errors(self, table, Sweeper(sequences, workers), sample_weight, known)
 
     @classmethod
     def _from_params(cls, family: Family, settings: dict[str, Any], **tables: Any) -> Self:
@@ -130,11 +94,8 @@ class BaseHMM(SequenceModel):
         """Whether X is a run of symbols, such as text, with a row for each."""
         return False
 
-    def _one_sequence(self, X: Any) -> Table:
-        X, lengths = self._stack(X, None, None)
-        if lengths is not None and len(lengths) > 1:
-            raise ValueError(f"This takes one sequence, but X has {len(lengths)}.")
-        return self._read(X, SERIAL)
+    def _derive(self, values: Values) -> Values:
+        return with_stationary_start(values) if self.stationary else values
 
     def _make_problem(self, *arguments: Any, **options: Any) -> ChainProblem:
         if not self.stationary:

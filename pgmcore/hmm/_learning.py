@@ -40,11 +40,6 @@ def read_states(labels: Any, n_rows: int, K: int) -> np.ndarray | None:
     return None if labels is None else check_labels(np.ravel(labels), n_rows, K)
 
 
-def known_states(labels: Any, sequences: Sequences, K: int) -> np.ndarray | None:
-    """`labels`, in the kernels' order of the rows."""
-    return sequences.arrange(read_states(labels, sequences.n_rows, K))
-
-
 class SequenceLearner(EMEstimator):
     _fitted_with_ids = False
 

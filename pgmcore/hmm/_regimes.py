@@ -102,9 +102,23 @@ class RegimeSweeper(Sweeper):
     def draw(self, *model: Any, rng: np.random.Generator) -> np.ndarray:
         return super().draw(*widened(*model), rng=rng) % len(model[1])
 
+    def best_paths(self, *model: Any, n_paths: int) -> list[BestPath]:
+        emission, start, moves = widened(*model)
+        # With one history before the start, no two paths of states have the same regimes.
+        start = np.append(model[1], np.zeros(len(start) - len(model[1])))
+        found = super().best_paths(emission, start, moves, n_paths=n_paths)
+        return [BestPath(total, path % len(model[1])) for total, path in found]
+
 
 def widened(emission: Emission, *tables: np.ndarray) -> tuple[Emission, np.ndarray, np.ndarray]:
     return emission, *over_histories(emission.n_components, *tables)
+
+
+def given_regimes(emission: Emission, known: np.ndarray, K: int) -> Emission:
+    # The last row, for unknown regimes, rules no state out.
+    allowed = np.tile(np.vstack([np.eye(K), np.ones(K)]), emission.n_components // K)
+    masks = log(allowed).astype(np.float32)[known]
+    return ProductEmission((emission, GivenEmission(DenseColumns(masks))))
 
 
 @dataclass
@@ -115,12 +129,7 @@ class RegimeProblem(PatientProblem):
 
     def emission(self, family: Family) -> Emission:
         emission, K = emission_of(family, self.data), family.n_components_
-        if self.known is None:
-            return emission
-        # The last row, for unknown regimes, rules no state out.
-        allowed = np.tile(np.vstack([np.eye(K), np.ones(K)]), emission.n_components // K)
-        masks = log(allowed).astype(np.float32)[self.known]
-        return ProductEmission((emission, GivenEmission(DenseColumns(masks))))
+        return emission if self.known is None else given_regimes(emission, self.known, K)
 
     def arrange(self, labels: np.ndarray) -> np.ndarray:
         return super().arrange(labels % self.family.n_components_)

@@ -51,6 +51,10 @@ def stationary(transmat: ArrayLike, startprob: ArrayLike | None = None) -> np.nd
             return long_run(matrix, start, classes, LOGS)
 
 
+def with_stationary_start(tables: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    return tables | {"startprob": stationary(tables["transmat"])}
+
+
 def closed_classes(moves: np.ndarray) -> list[np.ndarray]:
     """The sets of states that reach one another, and nothing else."""
     if moves.all():

@@ -20,6 +20,7 @@ from pgmcore._threads import Workers
 from pgmcore.families._base import Family, check_family
 from pgmcore.families._choice import default_family
 from pgmcore.hmm._base import SequenceModel
+from pgmcore.hmm._errors import SingleChainModel
 from pgmcore.hmm._learning import read_states
 from pgmcore.hmm._problem import ChainProblem
 
@@ -72,7 +73,7 @@ class Fitted:
         model._tables = model._tables | {self.name: table}
 
 
-class StructuredModel(SequenceModel):
+class StructuredModel(SingleChainModel):
     _table_axes: ClassVar = {}  # the structure knows the tables
     _structure: Any
 
@@ -116,6 +117,9 @@ class StructuredModel(SequenceModel):
         model.family_, model.collapsed_, model._fixed_tables = family._copy(), False, set()
         model._remember_columns(family.n_features_in_, family._column_names())
         return model
+
+    def _check_table(self, name: str, value: np.ndarray) -> np.ndarray:
+        return self._structure.check(name, value, name)
 
     def _read_labels(self, labels: Any, table: Table) -> np.ndarray | None:
         return read_states(labels, len(table), self._read_structure().n_components)
