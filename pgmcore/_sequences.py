@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from itertools import accumulate
 from typing import Any
 
 import narwhals.stable.v2 as nw
@@ -31,7 +30,7 @@ RECIPE = (
 )
 
 
-@dataclass(frozen=True)
+@dataclass
 class Sequences:
     """Sequence s is rows `offsets[s]` to `offsets[s + 1]`, after the rows are put in `order`."""
 
@@ -157,9 +156,11 @@ def find_sequences(
     if sequence_ids is not None:
         return _from_ids(n_rows, sequence_ids)
     if lengths is None:
-        return Sequences(np.array([0, n_rows], dtype=np.intp))
-    if (few := _few_lengths(lengths)) and sum(few) == n_rows:
-        return Sequences(np.array([0, *accumulate(few)], dtype=np.intp))
+        offsets = np.empty(2, np.intp)
+        offsets[0], offsets[1] = 0, n_rows
+        return Sequences(offsets)
+    if (few := _few_offsets(lengths, n_rows)) is not None:
+        return Sequences(few)
     offsets = offsets_of(_check_lengths(lengths))
     if offsets[-1] != n_rows:
         raise ValueError(f"lengths add up to {offsets[-1]}, but X has {n_rows} rows. {RECIPE}")
@@ -173,16 +174,19 @@ def sequences_to_draw(n_samples: int | None, lengths: ArrayLike | None) -> Seque
     return find_sequences(check_integer("n_samples", n_samples, 1), lengths, None)
 
 
-def _few_lengths(lengths: Any) -> list[int] | None:
-    """Valid lengths, if there are so few that NumPy's checks would be much of a call's time."""
+def _few_offsets(lengths: Any, n_rows: int) -> np.ndarray | None:
+    """Of valid lengths, if so few that NumPy's checks and sums would be much of a call's time."""
     if type(lengths) is np.ndarray and lengths.size <= FEW:
         lengths = lengths.tolist()
     if type(lengths) is not list or len(lengths) > FEW:
         return None
-    for length in lengths:
-        if type(length) is not int or length < 1:
+    offsets = np.empty(len(lengths) + 1, np.intp)
+    offsets[0] = total = 0
+    for s, length in enumerate(lengths, 1):
+        if type(length) is not int or not 0 < length <= n_rows - total:
             return None
-    return lengths
+        offsets[s] = total = total + length
+    return offsets if total == n_rows else None
 
 
 def _check_lengths(lengths: ArrayLike) -> np.ndarray:

@@ -118,8 +118,7 @@ class Sweeper:
                 ):
                     self.overlap = 0  # it never forgets its start, so no overlap would do
                 self.plan = Plan(self.sequences.offsets, K, self.overlap, transmat.ndim == 2)
-                size = emission.n_statistics if options.get("counting") else 0
-                self.tasks = split_groups(self.plan, 2 * emission.cost + K * (2 + K / 16), size)
+                self.tasks = split_groups(self.plan, emission, options.get("counting", False))
             plan = self.plan
             try:
                 sums = self.workers.sum(task, self.tasks)
@@ -146,10 +145,12 @@ def log_densities(emission: Emission) -> np.ndarray:
     return logs
 
 
-def split_groups(plan: Plan, cost: float, result_size: int) -> list[tuple[int, int]]:
-    """Ranges of the plan's groups with about equal work, at `cost` nanoseconds a step."""
+def split_groups(plan: Plan, emission: Emission, counting: bool) -> list[tuple[int, int]]:
+    """Ranges of the plan's groups with about equal work."""
     if (n_groups := len(plan.groups) - 1) == 1:
         return [(0, 1)]
+    K, result_size = emission.n_components, emission.n_statistics if counting else 0
+    cost = 2 * emission.cost + K * (2 + K / 16)  # nanoseconds a step
     n_tasks = min(n_groups, task_count(plan.steps[n_groups] * cost, result_size))
     if n_tasks == 1:
         return [(0, n_groups)]

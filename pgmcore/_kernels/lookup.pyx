@@ -148,7 +148,7 @@ cdef class CategoricalEmission(Emission):
     cdef int accumulate(
         self, Block* block, const double* weights, intp first, intp count, double* statistics
     ) except -1 nogil:
-        cdef intp c, K = self.n_components, D = self.columns.n_columns
+        cdef intp _, K = self.n_components, D = self.columns.n_columns
         cdef const int* entries
         cdef intp missing = self.n_entries
         statistics += first
@@ -157,7 +157,7 @@ cdef class CategoricalEmission(Emission):
             self.count_matches(block, weights, count, statistics)
             return 0
         entries = self.find_entries(block)
-        for c in range(D):
+        for _ in range(D):
             if count == 2:
                 tally(2, K, weights, entries, missing, block, statistics)
             elif count == 3:

@@ -259,6 +259,8 @@ class SequenceModel(DensityMixin, SequenceLearner):
 
     def _rows(self, table: Table, sequences: Sequences) -> Table:
         """What the fitted family reads in a query, in the kernels' order."""
+        if type(table) is Table and sequences.order is None:
+            return self.family_._encode(table)
         return gathered(encoded(table, self.family_._encode, sequences.order is None), sequences)
 
     def _chain(self, data: Table) -> tuple:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from itertools import combinations
 from math import prod
 from typing import Any, NamedTuple, Self
@@ -52,6 +53,7 @@ class Chains(NamedTuple):
         ]
         return Template(self.sizes, first, later, starts[-1])
 
+    @lru_cache(maxsize=8)  # noqa: B019  (it takes longer than a query of a short sequence)
     def plan(self) -> Plan:
         return self.template().plan(range(len(self.sizes)), range(len(self.sizes)))
 

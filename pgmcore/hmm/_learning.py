@@ -45,7 +45,7 @@ class SequenceLearner(EMEstimator):
 
     def _sequences_in_parts(self, X: Any, lengths: Index, ids: Index) -> bool:
         """As `_in_parts`. A memmap can be cut only between short sequences that lie on end."""
-        if not self._in_parts(X):
+        if type(X) is np.ndarray or not self._in_parts(X):
             return False
         if is_dask(X) or X.ndim == 3:
             return is_dask(X) or len(X) >= LEAST_BLOCKS
@@ -64,6 +64,8 @@ class SequenceLearner(EMEstimator):
         """As `_stack`, but memmaps that would be copied become a `Mapped` table."""
         if type(X) is not np.ndarray:
             X, lengths = self._map(X, lengths, ids, is_new=False)
+        elif X.ndim == 2:
+            return X, lengths
         return self._stack(X, lengths, ids)
 
     def _map(self, X: Any, lengths: Index, ids: Index, is_new: bool) -> tuple[Any, Any]:
@@ -122,7 +124,7 @@ class SequenceLearner(EMEstimator):
             refuse_lengths_as_y(None if is_dask(y) else y, sequences)
             _dask.fit(self, source, stepwise, checkpoint)
         else:
-            if getattr(self, "method", None) != "gibbs":
+            if type(X) is not np.ndarray and getattr(self, "method", None) != "gibbs":
                 X, lengths = self._map(X, lengths, sequence_ids, not self._is_warm(stepwise))
             with Workers(self.n_jobs) as workers:
                 batch = self._read_batch(
