@@ -34,21 +34,24 @@ class Chart:
         deviations, values, vectors = spectrum(self.noise - self.least)
         self.root = deviations[:, None] * (vectors * np.sqrt(np.maximum(values, 0)) @ vectors.T)
         self.root *= self.free_noise
+        self.identity = np.eye(d)
         self.unit = (2 * count) ** -0.5 if count else 0.0
         self.cut = int(self.free.sum())
         self.size = self.cut + int(self.free_noise.sum())
 
     def factor(self, point: np.ndarray) -> np.ndarray:
-        mixing = np.eye(len(self.root))
+        mixing = self.identity.copy()
         mixing[self.free_noise] += self.unit * point[self.cut :]
         return self.root @ mixing
 
     def values(self, point: np.ndarray) -> dict[str, np.ndarray]:
-        change = np.zeros(self.free.shape)
-        change[self.free] = point[: self.cut]
-        for cells, whitener in self.groups:
-            change[cells] = change[cells] @ whitener.T
-        new = self.regression.moved(self.system, self.deviations[:, None] * change)
+        new = {}
+        if self.cut:
+            change = np.zeros(self.free.shape)
+            change[self.free] = point[: self.cut]
+            for cells, whitener in self.groups:
+                change[cells] = change[cells] @ whitener.T
+            new = self.regression.moved(self.system, self.deviations[:, None] * change)
         factor = self.factor(point)
         noise = np.where(self.free_noise, factor @ factor.T + self.least, self.noise)
         return new | {self.regression.equation.noise: noise}
@@ -62,4 +65,4 @@ class Chart:
             slopes[cells] = slopes[cells] @ whitener
         excess = (precision @ self.root).T @ (moments[:d, :d] - moments[-1, -1] * noise)
         spreads = self.unit * excess @ (precision @ self.factor(point))
-        return np.append(slopes[self.free], spreads[self.free_noise])
+        return np.concatenate([slopes[self.free], spreads[self.free_noise]])

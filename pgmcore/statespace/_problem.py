@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import lru_cache
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -142,14 +143,16 @@ class SystemProblem(Problem):
         places = {own: slice(*pair) for own, pair in zip(charts, pairwise(ends))}
         gains = [0.0]
 
-        def system_at(point: np.ndarray) -> System:
+        @lru_cache(maxsize=1)  # an iteration ends at its line search's last point
+        def system_at(key: bytes) -> System:
+            point = np.frombuffer(key)
             new: dict[str, np.ndarray] = {}
             for own, chart in charts.items():
                 new |= chart.values(point[places[own]])
             return replace(origin, **new)
 
         def loss(point: np.ndarray) -> tuple[float, np.ndarray]:
-            system, gradient = system_at(point), np.zeros(len(point))
+            system, gradient = system_at(point.tobytes()), np.zeros(len(point))
             sums = self.try_sums(system) if point.any() else first
             if sums is None:
                 return self.total_weight, gradient
@@ -162,7 +165,7 @@ class SystemProblem(Problem):
                 raise StopIteration
             run.history.append((first[0] + gains[-1]) / self.total_weight)
             progress.advance(objective=run.history[-1])
-            run.family = system_at(intermediate_result.x)
+            run.family = system_at(intermediate_result.x.tobytes())
             gains.append(-intermediate_result.fun)
             if len(gains) > PATIENCE and gains[-1] - gains[-1 - PATIENCE] < tol * self.total_weight:
                 raise StopIteration

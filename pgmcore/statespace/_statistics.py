@@ -13,9 +13,10 @@ from typing import NamedTuple
 import numpy as np
 
 from pgmcore.statespace._series import Series
-from pgmcore.statespace._system import System, apply, pseudo_inverse, transposed
+from pgmcore.statespace._system import System, apply, pseudo_inverse, spectrum, transposed
 
 BLOCK = 2**19  # numbers in a temporary array with a matrix for each row
+REGULAR = 1e-4  # the least eigenvalue of correlations whose inverse keeps enough digits
 
 
 class Smoothed(NamedTuple):
@@ -86,9 +87,16 @@ def observation_moments(
         residuals[rows] = apply(gains, residuals[rows])
         loadings = gains @ system.at("observation", steps[rows])
         half, whole = product_sum(weights[rows], loadings, states.covariances[rows])
-        loaded, own = loaded + half, own + whole + total(weights[rows], R - gains @ R)
+        loaded, own = loaded + half, own + whole + noise_left(weights[rows], R, gains)
     doubt = own, -loaded, total(weights, states.covariances)
     return assemble(weights, residuals, (states.means - centre, series.inputs), doubt)
+
+
+def noise_left(weights: np.ndarray, R: np.ndarray, gains: np.ndarray) -> np.ndarray:
+    """The weighted sum of the noise's covariances, given its observed entries."""
+    if R.ndim == 2:
+        return weights.sum() * R - total(weights, gains) @ R
+    return total(weights, R - gains @ R)
 
 
 def noise_gains(
@@ -98,6 +106,8 @@ def noise_gains(
 
     A row's gain takes the noise of its observed entries to the mean of all its noise.
     """
+    if not np.count_nonzero(missing):
+        return
     p = system.n_columns
     holed, size = np.flatnonzero(missing @ np.ones(p) % p), BLOCK // p**2 + 1
     for rows in (holed[start : start + size] for start in range(0, len(holed), size)):
@@ -107,12 +117,26 @@ def noise_gains(
             continue
         patterns = np.arange(len(rows))
         if R.ndim == 2:
+            deviations, values, _ = spectrum(R)
+            if values[0] > REGULAR:
+                yield rows, R, regular_gains(R, deviations, missing[rows])
+                continue
             seen, patterns = np.unique(seen, axis=0, return_inverse=True)
-        yield (
-            rows,
-            R,
-            (R @ pseudo_inverse(R * (seen[:, None] & seen[:, :, None])))[patterns.ravel()],
-        )
+        gains = R @ pseudo_inverse(R * (seen[:, None] & seen[:, :, None]))
+        yield rows, R, gains[patterns.ravel()]
+
+
+def regular_gains(R: np.ndarray, deviations: np.ndarray, missing: np.ndarray) -> np.ndarray:
+    """From the precision, of which each row inverts only its missing entries' block."""
+    precision = np.linalg.inv(R / deviations / deviations[:, None])
+    gains, counts = ~missing[:, None] * np.eye(len(R)), missing.sum(axis=1)
+    for count in np.unique(counts):
+        rows = np.flatnonzero(counts == count)
+        holes = missing[rows].nonzero()[1].reshape(-1, count)
+        slopes = np.linalg.solve(precision[holes[..., None], holes[:, None]], -precision[holes])
+        units = deviations[holes, None] * ~missing[rows, None] / deviations
+        gains[rows[:, None], holes] = slopes * units
+    return gains
 
 
 def initial_moments(

@@ -110,8 +110,10 @@ class System:
 
     @cached_property
     def start(self) -> Belief:
-        root, known = np.eye(self.n_states), np.ix_(~self.diffuse, ~self.diffuse)
-        root[known] = square_root(self.initial_cov[known])[0].T
+        root, known = np.eye(self.n_states), (~self.diffuse).nonzero()[0]
+        if len(known):
+            cells = known[:, None], known
+            root[cells] = square_root(self.initial_cov[cells])[0].T
         return Belief(self.initial_mean, root, self.diffuse.astype(np.uint8), 0)
 
     def _log_prior(self) -> float:
@@ -131,6 +133,11 @@ def symmetric(matrix: np.ndarray) -> np.ndarray:
     return matrix / 2 + transposed(matrix) / 2
 
 
+def is_diagonal(matrix: np.ndarray) -> bool:
+    """False for a stack of matrices."""
+    return matrix.ndim == 2 and np.count_nonzero(matrix) == np.count_nonzero(matrix.diagonal())
+
+
 def spectrum(covariance: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Standard deviations, and the eigenvalues and vectors of the correlations: free of units."""
     deviations = np.sqrt(np.maximum(covariance.diagonal(0, -2, -1), 0))
@@ -142,6 +149,9 @@ def spectrum(covariance: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray
 
 def square_root(covariance: np.ndarray) -> tuple[np.ndarray, bool]:
     """L for which L L' is the covariance, and whether that is singular."""
+    if is_diagonal(covariance):
+        variances = covariance.diagonal()
+        return np.sqrt(np.maximum(covariance, 0)), np.count_nonzero(variances > 0) < len(variances)
     deviations, values, vectors = spectrum(covariance)
     root = deviations[..., None] * vectors * np.sqrt(np.maximum(values, 0))[..., None, :]
     return root, bool((values <= 0).any())
@@ -156,6 +166,8 @@ def inverse_root(covariance: np.ndarray, least: float = 0.0) -> np.ndarray:
 
 
 def pseudo_inverse(covariance: np.ndarray, least: float = 0.0) -> np.ndarray:
+    if is_diagonal(covariance):
+        return 1 / np.where(covariance > 0, covariance, np.inf)
     root = inverse_root(covariance, least)
     return root @ transposed(root)
 

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 
+from pgmcore._arrays import offsets_of
 from pgmcore._checks import locate
-from pgmcore.statespace._system import System, pseudo_inverse
+from pgmcore.statespace._system import System, pseudo_inverse, symmetric
 
 FIRM = 1e-10  # the correlation-scale variance that stands for none in a weighted regression
 RESOLVED = 1e-13  # the least share of a variance that a correlation can leave unexplained
@@ -37,7 +39,8 @@ class Regression:
     ) -> None:
         self.equation, self.floor = equation, floor
         self.free = np.column_stack([free[name] for name in equation.coefficients])
-        self.widths = [free[name].size // len(self.free) for name in equation.coefficients]
+        widths = [free[name].size // len(self.free) for name in equation.coefficients]
+        self.columns = [slice(*pair) for pair in pairwise(offsets_of(widths))]
         self.free_noise = free[equation.noise]
         self.is_needed = bool(self.free.any() or self.free_noise.any())
         self.size = sum(self.free.shape)
@@ -70,13 +73,13 @@ class Regression:
 
     def moved(self, system: System, change: np.ndarray) -> dict[str, np.ndarray]:
         """The coefficients after a change in those of the centred regressors."""
-        parts = np.split(change, np.cumsum(self.widths[:-1], dtype=np.intp), axis=1)
+        parts = [change[:, own] for own in self.columns]
         if len(parts) > 1:
             parts[-1] = parts[-1] - parts[0] @ self.centre[:, None]
         return {
             name: getattr(system, name) + part.reshape(getattr(system, name).shape)
             for name, part in zip(self.equation.coefficients, parts)
-            if part.any()
+            if np.count_nonzero(part)
         }
 
     def solve(self, cross: np.ndarray, gram: np.ndarray, noise: np.ndarray) -> np.ndarray:
@@ -95,7 +98,7 @@ class Regression:
 
     def repair(self, covariance: np.ndarray) -> np.ndarray:
         """The free blocks, with no eigenvalue below the floor. A floor of zero keeps a zero."""
-        covariance = (covariance + covariance.T) / 2 * self.free_noise
+        covariance = symmetric(covariance) * self.free_noise
         least = self.floor * self.free_noise.diagonal()
         least = np.maximum(least, RESOLVED * covariance.diagonal() * (least > 0))
         covariance *= np.outer(least > 0, least > 0)
