@@ -99,6 +99,8 @@ class Sweeper:
         K = len(startprob)
         chain = Chain(emission, startprob, transmat.reshape(-1, K, K))
         impossible: list[int] = []
+        counting = options.get("counting", False)
+        growth = 2 if counting else 4  # a fit's many passes repay finding a short overlap
 
         def task(groups: tuple[int, int]) -> np.ndarray:
             sweep = kernel(chain, plan, self.workers.poll, **options)
@@ -118,16 +120,16 @@ class Sweeper:
                 ):
                     self.overlap = 0  # it never forgets its start, so no overlap would do
                 self.plan = Plan(self.sequences.offsets, K, self.overlap, transmat.ndim == 2)
-                self.tasks = split_groups(self.plan, emission, options.get("counting", False))
+                self.tasks = split_groups(self.plan, emission, counting)
             plan = self.plan
             try:
                 sums = self.workers.sum(task, self.tasks)
                 if not plan.n_seams or (not impossible and plan.seams_agree()):
                     break
                 # Only a whole sequence shows the first row at which it fails.
-                self.overlap = 0 if impossible else 4 * self.overlap
+                self.overlap = 0 if impossible else growth * self.overlap
             except SeamError:
-                self.overlap *= 4
+                self.overlap *= growth
             self.plan = None
             impossible.clear()
         if impossible and strict:

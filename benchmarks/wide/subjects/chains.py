@@ -59,10 +59,10 @@ def hmmlearns(kind, *arguments):
     return partial(kind, *arguments, n_iter=100, implementation="scaling", random_state=0)
 
 
-def chain(name, model, data, peer=None, forms=GAPS, **calls):
+def chain(name, model, data, peer=None, forms=GAPS, sizes=SMALL, **calls):
     peer_calls = {"log_likelihood": lambda model, X, lengths, **_: model.score(X, lengths)}
     peer_calls = {} if getattr(peer, "func", None) is Statsmodels else peer_calls
-    Subject(name, partial(model, random_state=0), data, peer, SMALL, forms, calls, peer_calls)
+    Subject(name, partial(model, random_state=0), data, peer, sizes, forms, calls, peer_calls)
 
 
 def best_paths(model, X, lengths, **_):
@@ -144,6 +144,7 @@ chain(
     partial(THREE, width=67),
     hmmlearns(hmmlearn.GaussianHMM, 3),
     (),
+    (809, 1_103, 11_030),  # standard errors need more rows than parameters
     **ONE,
 )
 chain("PoissonHMM", partial(hmm.PoissonHMM, 3), counts, hmmlearns(hmmlearn.PoissonHMM, 3), **ONE)
