@@ -1,5 +1,6 @@
 """Markov chains, hidden Markov models and state-space models."""
 
+import logging
 from functools import partial
 
 import dask.array as da
@@ -13,6 +14,8 @@ from hmmlearn import vhmm
 from benchmarks.wide.subject import Subject
 from pgmcore import hmm, statespace
 from pgmcore.families import Gaussian
+
+logging.getLogger("hmmlearn").setLevel(logging.ERROR)  # it remarks on every refit
 
 SMALL = (211, 1_103, 11_030)
 FEW = (113, 311, 3_110)
