@@ -13,7 +13,7 @@ import numpy as np
 from pgmcore._arrays import spread_sample
 from pgmcore.statespace._series import Series
 from pgmcore.statespace._starts import NOISE_SHARE, lagged, summarize
-from pgmcore.statespace._system import System, symmetric
+from pgmcore.statespace._system import ROUNDING, System, inverse_root, symmetric
 
 STEEP = 0.03  # the noise's share of a standard deviation, below which rows count as steep
 EXACT = 1e-13  # and below which it is only rounding
@@ -100,8 +100,8 @@ def initial(states: np.ndarray, weights: np.ndarray, variances: np.ndarray) -> S
 
 def with_unit_noise(system: System) -> System:
     """The same model, of states in whose units the transition's noise is the identity."""
-    stretch = np.linalg.cholesky(system.transition_cov)
-    shrink = np.linalg.inv(stretch)
+    shrink = inverse_root(system.transition_cov, ROUNDING).T
+    stretch = np.linalg.inv(shrink)
     return replace(
         system,
         transition=shrink @ system.transition @ stretch,
@@ -125,7 +125,7 @@ def noise_shares(series: Series) -> np.ndarray:
         windows = windows[~np.isnan(windows).any(axis=1)]
         if len(windows) >= 4 * N_LAGS:
             centred = windows - windows.mean(axis=0)
-            noise = abs(np.linalg.qr(centred[:, ::-1], "r")[-1, -1])
+            noise = abs(np.linalg.qr(centred[:, ::-1]).R[-1, -1])
             steps = np.linalg.norm(windows[:, 0] - windows[:, 1])
             if EXACT * np.linalg.norm(windows[:, 0]) < noise < STEEP * steps:
                 shares[c] = (noise / steps) ** 2

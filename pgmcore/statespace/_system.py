@@ -150,8 +150,8 @@ def spectrum(covariance: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray
 def square_root(covariance: np.ndarray) -> tuple[np.ndarray, bool]:
     """L for which L L' is the covariance, and whether that is singular."""
     if is_diagonal(covariance):
-        variances = covariance.diagonal()
-        return np.sqrt(np.maximum(covariance, 0)), np.count_nonzero(variances > 0) < len(variances)
+        root = np.sqrt(np.maximum(covariance, 0))
+        return root, int(np.count_nonzero(root)) < len(root)
     deviations, values, vectors = spectrum(covariance)
     root = deviations[..., None] * vectors * np.sqrt(np.maximum(values, 0))[..., None, :]
     return root, bool((values <= 0).any())
