@@ -22,6 +22,7 @@ from pgmcore._frames import as_frame, is_missing
 from pgmcore._table import Table
 from pgmcore.exceptions import ImpossibleEvidenceError
 
+FEW = 32
 RECIPE = (
     "To cross-validate, pass X as a list of sequences. Or call "
     "sklearn.set_config(enable_metadata_routing=True), use cv=GroupKFold(), and pass each row's "
@@ -29,7 +30,7 @@ RECIPE = (
 )
 
 
-@dataclass(frozen=True)
+@dataclass
 class Sequences:
     """Sequence s is rows `offsets[s]` to `offsets[s + 1]`, after the rows are put in `order`."""
 
@@ -155,7 +156,11 @@ def find_sequences(
     if sequence_ids is not None:
         return _from_ids(n_rows, sequence_ids)
     if lengths is None:
-        return Sequences(np.array([0, n_rows], dtype=np.intp))
+        offsets = np.empty(2, np.intp)
+        offsets[0], offsets[1] = 0, n_rows
+        return Sequences(offsets)
+    if (few := _few_offsets(lengths, n_rows)) is not None:
+        return Sequences(few)
     offsets = offsets_of(_check_lengths(lengths))
     if offsets[-1] != n_rows:
         raise ValueError(f"lengths add up to {offsets[-1]}, but X has {n_rows} rows. {RECIPE}")
@@ -167,6 +172,21 @@ def sequences_to_draw(n_samples: int | None, lengths: ArrayLike | None) -> Seque
     if n_samples is None:
         n_samples = 1 if lengths is None else int(_check_lengths(lengths).sum())
     return find_sequences(check_integer("n_samples", n_samples, 1), lengths, None)
+
+
+def _few_offsets(lengths: Any, n_rows: int) -> np.ndarray | None:
+    """Of valid lengths, if so few that NumPy's checks and sums would be much of a call's time."""
+    if type(lengths) is np.ndarray and lengths.size <= FEW:
+        lengths = lengths.tolist()
+    if type(lengths) is not list or len(lengths) > FEW:
+        return None
+    offsets = np.empty(len(lengths) + 1, np.intp)
+    offsets[0] = total = 0
+    for s, length in enumerate(lengths, 1):
+        if type(length) is not int or not 0 < length <= n_rows - total:
+            return None
+        offsets[s] = total = total + length
+    return offsets if total == n_rows else None
 
 
 def _check_lengths(lengths: ArrayLike) -> np.ndarray:

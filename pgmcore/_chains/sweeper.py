@@ -11,18 +11,20 @@ from scipy.sparse.csgraph import connected_components
 from pgmcore._arrays import log
 from pgmcore._chains.results import BestPath
 from pgmcore._chains.sparse import SparseSweeper, is_sparse
+from pgmcore._checks import check_integer
 from pgmcore._kernels import mixture
 from pgmcore._kernels.chain import Chain
 from pgmcore._kernels.emission import Emission
 from pgmcore._kernels.forward_backward_lanes import LanesForwardBackward
 from pgmcore._kernels.log_filter import Moves
-from pgmcore._kernels.paths import draw_paths
+from pgmcore._kernels.paths import best_paths, draw_paths
 from pgmcore._kernels.pieces import Plan
 from pgmcore._kernels.viterbi import Viterbi
 from pgmcore._sequences import Sequences
 from pgmcore._threads import Workers, task_count
 
 FIRST_OVERLAP = 48
+MOST_POINTERS = 500_000_000
 
 
 class SeamError(Exception):
@@ -70,6 +72,17 @@ class Sweeper:
             raise self.sequences.impossible(row)
         return out
 
+    def best_paths(
+        self, emission: Emission, startprob: np.ndarray, transmat: np.ndarray, *, n_paths: int
+    ) -> list[BestPath]:
+        """Of a lone sequence, best first. Impossible ones are left out."""
+        most = MOST_POINTERS // (emission.n_rows * len(startprob))
+        n_paths = check_integer("n_paths", n_paths, 1, most)
+        found = best_paths(log_densities(emission), log(startprob), Moves(transmat), n_paths)
+        if found[0][0] == -np.inf:
+            Sweeper.viterbi(self, emission, startprob, transmat)  # which names the row
+        return [BestPath(float(score), path) for score, path in zip(*found) if score > -np.inf]
+
     def _sparse(self, transmat: np.ndarray) -> SparseSweeper:
         return SparseSweeper(transmat, self.sequences, self.workers)
 
@@ -86,6 +99,8 @@ class Sweeper:
         K = len(startprob)
         chain = Chain(emission, startprob, transmat.reshape(-1, K, K))
         impossible: list[int] = []
+        counting = options.get("counting", False)
+        growth = 2 if counting else 4  # a fit's many passes repay finding a short overlap
 
         def task(groups: tuple[int, int]) -> np.ndarray:
             sweep = kernel(chain, plan, self.workers.poll, **options)
@@ -105,17 +120,16 @@ class Sweeper:
                 ):
                     self.overlap = 0  # it never forgets its start, so no overlap would do
                 self.plan = Plan(self.sequences.offsets, K, self.overlap, transmat.ndim == 2)
-                size = emission.n_statistics if options.get("counting") else 0
-                self.tasks = split_groups(self.plan, 2 * emission.cost + K * (2 + K / 16), size)
+                self.tasks = split_groups(self.plan, emission, counting)
             plan = self.plan
             try:
                 sums = self.workers.sum(task, self.tasks)
                 if not plan.n_seams or (not impossible and plan.seams_agree()):
                     break
                 # Only a whole sequence shows the first row at which it fails.
-                self.overlap = 0 if impossible else 4 * self.overlap
+                self.overlap = 0 if impossible else growth * self.overlap
             except SeamError:
-                self.overlap *= 4
+                self.overlap *= growth
             self.plan = None
             impossible.clear()
         if impossible and strict:
@@ -133,10 +147,12 @@ def log_densities(emission: Emission) -> np.ndarray:
     return logs
 
 
-def split_groups(plan: Plan, cost: float, result_size: int) -> list[tuple[int, int]]:
-    """Ranges of the plan's groups with about equal work, at `cost` nanoseconds a step."""
+def split_groups(plan: Plan, emission: Emission, counting: bool) -> list[tuple[int, int]]:
+    """Ranges of the plan's groups with about equal work."""
     if (n_groups := len(plan.groups) - 1) == 1:
         return [(0, 1)]
+    K, result_size = emission.n_components, emission.n_statistics if counting else 0
+    cost = 2 * emission.cost + K * (2 + K / 16)  # nanoseconds a step
     n_tasks = min(n_groups, task_count(plan.steps[n_groups] * cost, result_size))
     if n_tasks == 1:
         return [(0, n_groups)]

@@ -40,17 +40,12 @@ def read_states(labels: Any, n_rows: int, K: int) -> np.ndarray | None:
     return None if labels is None else check_labels(np.ravel(labels), n_rows, K)
 
 
-def known_states(labels: Any, sequences: Sequences, K: int) -> np.ndarray | None:
-    """`labels`, in the kernels' order of the rows."""
-    return sequences.arrange(read_states(labels, sequences.n_rows, K))
-
-
 class SequenceLearner(EMEstimator):
     _fitted_with_ids = False
 
     def _sequences_in_parts(self, X: Any, lengths: Index, ids: Index) -> bool:
         """As `_in_parts`. A memmap can be cut only between short sequences that lie on end."""
-        if not self._in_parts(X):
+        if type(X) is np.ndarray or not self._in_parts(X):
             return False
         if is_dask(X) or X.ndim == 3:
             return is_dask(X) or len(X) >= LEAST_BLOCKS
@@ -69,6 +64,8 @@ class SequenceLearner(EMEstimator):
         """As `_stack`, but memmaps that would be copied become a `Mapped` table."""
         if type(X) is not np.ndarray:
             X, lengths = self._map(X, lengths, ids, is_new=False)
+        elif X.ndim == 2:
+            return X, lengths
         return self._stack(X, lengths, ids)
 
     def _map(self, X: Any, lengths: Index, ids: Index, is_new: bool) -> tuple[Any, Any]:
@@ -127,7 +124,7 @@ class SequenceLearner(EMEstimator):
             refuse_lengths_as_y(None if is_dask(y) else y, sequences)
             _dask.fit(self, source, stepwise, checkpoint)
         else:
-            if getattr(self, "method", None) != "gibbs":
+            if type(X) is not np.ndarray and getattr(self, "method", None) != "gibbs":
                 X, lengths = self._map(X, lengths, sequence_ids, not self._is_warm(stepwise))
             with Workers(self.n_jobs) as workers:
                 batch = self._read_batch(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import lru_cache
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -23,6 +24,7 @@ from pgmcore.statespace._statistics import (
     observation_moments,
     transition_moments,
 )
+from pgmcore.statespace._steep import noise_shares
 from pgmcore.statespace._system import System
 from pgmcore.statespace._updates import EQUATIONS, Regression
 
@@ -32,11 +34,16 @@ PATIENCE = 5  # a climb ends when this many iterations together gain less than t
 
 
 class Plan(NamedTuple):
-    """Where a fit starts, which entries it may move, and each covariance's typical variances."""
+    """Where a fit starts, which entries it may move, and each covariance's typical variances.
+
+    If `is_steep`, the transition's noise moves in the fit and is then scaled back to the identity.
+    Holding it there would make the states' scale creep.
+    """
 
     start: System
     free: Mapping[str, np.ndarray]
     scales: Mapping[str, np.ndarray]
+    is_steep: bool = False
 
     def n_free(self) -> int:
         masks = (np.triu(own) if name.endswith("_cov") else own for name, own in self.free.items())
@@ -62,8 +69,15 @@ class SystemProblem(Problem):
         self.total_weight = float(self.weights.sum())
         self.parts = list(series.parts(row_cost(plan.start) / 8))  # each has its own overhead
         self.powers, self.workers, self.accelerate = powers, workers, accelerate
+        free, scales = dict(plan.free), dict(plan.scales)
+        if plan.is_steep:
+            free["transition_cov"] = np.ones_like(free["transition_cov"])
+        else:
+            shares = noise_shares(series)
+            for name, own in plan.scales.items():
+                scales[name] = own * (shares if name == "observation_cov" else shares.min())
         self.regressions = [
-            Regression(own, plan.start, plan.free, variance_floor * plan.scales[own.noise])
+            Regression(own, plan.start, free, variance_floor * scales[own.noise])
             for own in EQUATIONS
         ]
 
@@ -129,14 +143,16 @@ class SystemProblem(Problem):
         places = {own: slice(*pair) for own, pair in zip(charts, pairwise(ends))}
         gains = [0.0]
 
-        def system_at(point: np.ndarray) -> System:
+        @lru_cache(maxsize=1)  # an iteration ends at its line search's last point
+        def system_at(key: bytes) -> System:
+            point = np.frombuffer(key)
             new: dict[str, np.ndarray] = {}
             for own, chart in charts.items():
                 new |= chart.values(point[places[own]])
             return replace(origin, **new)
 
         def loss(point: np.ndarray) -> tuple[float, np.ndarray]:
-            system, gradient = system_at(point), np.zeros(len(point))
+            system, gradient = system_at(point.tobytes()), np.zeros(len(point))
             sums = self.try_sums(system) if point.any() else first
             if sums is None:
                 return self.total_weight, gradient
@@ -149,7 +165,7 @@ class SystemProblem(Problem):
                 raise StopIteration
             run.history.append((first[0] + gains[-1]) / self.total_weight)
             progress.advance(objective=run.history[-1])
-            run.family = system_at(intermediate_result.x)
+            run.family = system_at(intermediate_result.x.tobytes())
             gains.append(-intermediate_result.fun)
             if len(gains) > PATIENCE and gains[-1] - gains[-1 - PATIENCE] < tol * self.total_weight:
                 raise StopIteration
