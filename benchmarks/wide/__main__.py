@@ -58,8 +58,8 @@ def methods(model, data):
 
 
 def best_time(call, clock):
-    times = []
-    while sum(times) < 0.03 or (len(times) < 2 and sum(times) < 0.5):
+    times, first = [], clock()
+    while clock() - first < (0.5 if len(times) < 2 else 0.03) or not times:
         start = clock()
         call()
         times.append(clock() - start)
