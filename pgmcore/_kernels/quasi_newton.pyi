@@ -1,5 +1,7 @@
 import numpy as np
 
+def count_blocks(n: int) -> int: ...
+def new_history(n: int, n_pairs: int) -> np.ndarray: ...
 def penalize(
     point: np.ndarray,
     linear: np.ndarray,
@@ -11,6 +13,7 @@ def penalize(
 ) -> np.ndarray: ...
 def remember(
     history: np.ndarray,
+    n_rows: int,
     pair: int,
     point: np.ndarray,
     old_point: np.ndarray,

@@ -26,17 +26,34 @@ class Design:
     """
 
     def __init__(self, values: Any, one: float = 1.0) -> None:
-        ones = np.full((values.shape[0], 1), one)
-        self.width, self.mirrored = values.shape[1] + 1, np.zeros(0, np.intp)
+        n, self.width = values.shape[0], values.shape[1] + 1
+        self.mirrored = np.zeros(0, np.intp)
         if isinstance(values, np.ndarray):
-            self.table = Table(np.hstack([values, ones]))
+            self.table = Table(np.hstack([values, np.full((n, 1), one)]))
             return
-        values = scipy.sparse.hstack([values, scipy.sparse.csr_array(ones)], format="csr")
-        if (negative := values.data < 0).any():
-            self.mirrored, which = np.unique(values.indices[negative], return_inverse=True)
-            values.resize((len(ones), self.width + len(self.mirrored)))
-            values.indices[negative], values.data = self.width + which, abs(values.data)
-        self.table = Table(values)
+        offsets = values.indptr + np.arange(n + 1)
+        given = np.ones(offsets[-1], dtype=bool)
+        given[offsets[1:] - 1] = False
+        data, columns = np.full(len(given), one), np.full(len(given), self.width - 1, np.int32)
+        data[given], columns[given] = values.data, values.indices
+        if (negative := data < 0).any():
+            self.mirrored, which = np.unique(columns[negative], return_inverse=True)
+            columns[negative], data = self.width + which, abs(data)
+        shape = n, self.width + len(self.mirrored)
+        self.table = Table(scipy.sparse.csr_array((data, columns, offsets), shape))
+
+    def totals(self, labels: np.ndarray, weights: np.ndarray, n_classes: int) -> np.ndarray:
+        """Each column's weighted sum over the rows of each class, laid out like the weights."""
+        values, n = self.table.values, len(labels)
+        if self.table.is_sparse:
+            counts = np.diff(values.indptr)
+            cells = values.indices * np.intp(n_classes) + labels.repeat(counts)
+            sums = np.bincount(
+                cells, values.data * weights.repeat(counts), values.shape[1] * n_classes
+            )
+            return self.fold(sums, n_classes)
+        chosen = scipy.sparse.csc_array((weights, labels, np.arange(n + 1)), (n_classes, n))
+        return (chosen @ values).T.ravel()
 
     def emission(self, weights: np.ndarray) -> Emission:
         columns: Any = self.table.columns
@@ -69,11 +86,14 @@ class Columns:
 
     `squares` are their mean squares. `units` are twice the variance over the mean absolute
     deviation: the gap in a column of two values, and 2.5 standard deviations in a normal one.
+
+    The columns that are `kept` stand for `copies` of the user's, each of which has its `places`.
     """
 
     def __init__(self, values: Any, shares: np.ndarray, centre: bool) -> None:
         D = values.shape[1]
-        self.origins = np.zeros(D)
+        self.origins, self.copies = np.zeros(D), np.ones(D)
+        self.kept = self.places = np.arange(D)
         if isinstance(values, np.ndarray):
             first = values[shares.argmax()].astype(float)  # so that a constant leaves no residue
             deviations = values - first
@@ -85,7 +105,7 @@ class Columns:
             if centre:
                 values, self.origins, means = deviations, means, np.zeros(D)
         else:
-            own, column = shares.repeat(np.diff(values.indptr)), values.indices
+            own, column = shares.repeat(np.diff(values.indptr)), values.indices.astype(np.intp)
             means = np.bincount(column, own * values.data, D)
             zeros = np.maximum(1 - np.bincount(column, own, D), 0)
             deviations = abs(values.data - means[column])
@@ -95,10 +115,27 @@ class Columns:
         self.values, self.squares = values, variances + means**2
         self.units = np.divide(2 * variances, spreads, out=np.ones(D), where=varies)
 
+    def merge_copies(self) -> None:
+        """Keep one of each set of equal sparse columns, whose weights are equal by symmetry.
+
+        Text has many: the features of a word that is seen once, and the empty slots of a hash.
+        """
+        if isinstance(self.values, np.ndarray):
+            return
+        # Two random sums tell columns apart. Their order also puts the common columns together.
+        probes = np.random.default_rng(0).uniform(1, 2, (self.values.shape[0], 2))
+        _, self.kept, self.places, self.copies = np.unique(
+            (self.values.T @ probes).view(complex).ravel(), True, True, True
+        )
+        self.origins, self.squares, self.units = (
+            own[self.kept] for own in (self.origins, self.squares, self.units)
+        )
+
     def design(self, scales: np.ndarray) -> Design:
         """Each column times its scale. The last is that of the ones."""
-        if isinstance(self.values, np.ndarray):
-            return Design(self.values * scales[:-1], scales[-1])
-        values = self.values.astype(float)
-        values.data *= scales[values.indices]
-        return Design(values, scales[-1])
+        values = self.values
+        if isinstance(values, np.ndarray):
+            return Design(values * scales[:-1], scales[-1])
+        columns, shape = self.places[values.indices], (values.shape[0], len(self.kept))
+        scaled = values.data * scales[columns], columns, values.indptr
+        return Design(scipy.sparse.csr_array(scaled, shape), scales[-1])

@@ -15,13 +15,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from pgmcore._checks import check_sample_weight
-from pgmcore._kernels import mixture
 from pgmcore._kernels.emission import Emission, LabelledEmission
 from pgmcore._progress import Progress
 from pgmcore._sequences import Sequences
 from pgmcore._threads import Workers
 from pgmcore.mrf._crf_design import LEAST_VARIANCE, Columns
-from pgmcore.mrf._quasi_newton import Descent, Objective, minimize
+from pgmcore.mrf._quasi_newton import Loss, descend
 
 MOST_LEVELS = 32
 TYPICAL_VARIANCE = 0.1  # of a label given its features, shared between the classes
@@ -111,6 +110,12 @@ class Penalty(NamedTuple):
     l1_ratio: float
 
 
+class Solution(NamedTuple):
+    weights: np.ndarray  # in the data's units
+    history: np.ndarray  # the penalised log-likelihood after each iteration
+    converged: bool
+
+
 class Problem:
     """The mean loss for a unit of weight, in coordinates where each curvature is about one.
 
@@ -137,7 +142,15 @@ class Problem:
         ]
         self.shares = np.sum([term.weights for term in self.terms], axis=0)
         columns = Columns(values, weights / weights.sum(), centre=not fixed[-1])
-        self.origins, self.forbidden = columns.origins, np.flatnonzero(start == -np.inf)
+        links, coef = slice(self.n_links), slice(self.n_links, -n_classes)
+        if not start[coef].any():
+            columns.merge_copies()
+            kept = np.append(columns.kept, -1)
+            start, fixed = (
+                np.append(own[links], own[coef.start :].reshape(-1, n_classes)[kept])
+                for own in (start, fixed)
+            )
+        self.columns, self.forbidden = columns, np.flatnonzero(start == -np.inf)
         self.frozen = np.flatnonzero(fixed | (start == -np.inf))
         self.find_scales(columns, penalty)
         self.design = columns.design(self.scales[self.n_links :: n_classes])
@@ -151,20 +164,22 @@ class Problem:
         strength = (1 if penalty.alpha is None else penalty.alpha) / self.total
         if penalty.alpha is not None:
             units[:-1] = 1
-        curvatures = TYPICAL_VARIANCE / self.K * squares + strength * units**2
+        copies = np.concatenate([np.ones(self.n_links), columns.copies, [1]])
+        strength *= copies
+        curvatures = TYPICAL_VARIANCE / self.K * squares * copies**2 + strength * units**2
         scales = np.where(curvatures > LEAST_VARIANCE, curvatures, 1) ** -0.5
         repeats = np.where(np.arange(len(units)) < self.n_links, 1, self.K)
         self.scales, self.l1 = scales.repeat(repeats), None
         self.l2 = ((1 - penalty.l1_ratio) * strength * (units * scales) ** 2).repeat(repeats)
         self.l2[self.frozen] = 0
-        if penalty.l1_ratio and strength:
+        if penalty.l1_ratio and strength.any():
             self.l1 = (penalty.l1_ratio * strength * units * scales).repeat(repeats)
             self.l1[self.frozen] = 0
 
     def shift(self, weights: np.ndarray, sign: int) -> np.ndarray:
         """Move the intercepts to the columns' origins, or back."""
         coef = weights[self.n_links : -self.K].reshape(-1, self.K)
-        weights[-self.K :] += sign * np.einsum("j,jk", self.origins, coef)
+        weights[-self.K :] += sign * np.einsum("j,jk", self.columns.origins, coef)
         return weights
 
     def observe(self) -> np.ndarray:
@@ -176,10 +191,9 @@ class Problem:
         if (by_row[labels < 0] > 0).any():
             return np.zeros(len(self.start))
         del self.terms[0]
-        labels, chosen = np.maximum(labels, 0), np.zeros((len(labels), self.K))
-        chosen[np.arange(len(labels)), labels] = by_row
+        labels = np.maximum(labels, 0)
         counts = structure.count(labels, self.K, shares) * self.scales[: self.n_links]
-        return self.design.fold(np.append(counts, mixture.accumulate(emission, chosen)), self.K)
+        return np.append(counts, self.design.totals(labels, by_row, self.K))
 
     def unpack(self, point: np.ndarray) -> tuple[Emission, np.ndarray]:
         links = point[: self.n_links] * self.scales[: self.n_links]
@@ -199,8 +213,15 @@ class Problem:
         gradient[self.frozen] = self.linear[self.frozen]
         return sums.item(0), gradient
 
-    def solve(self, max_iter: int, tol: float, progress: Progress) -> Descent:
-        """The weights in the data's units, and the penalised log-likelihood's history."""
-        objective = Objective(self.smooth, self.linear, self.l2, self.l1, self.structure.workers)
-        point, history, converged = minimize(objective, self.start, max_iter, tol, progress)
-        return Descent(self.shift(point * self.scales, -1), -self.total * history, converged)
+    def solve(self, max_iter: int, tol: float, progress: Progress) -> Solution:
+        loss = Loss(self.smooth, self.linear, self.l2, self.l1, self.structure.workers)
+        values = []
+        for n_iter, point in enumerate(descend(loss, self.start)):
+            values.append(point.value)
+            if point.steepness <= tol or n_iter == max_iter:
+                break
+            progress.advance(slope=point.steepness)
+        links, coef = np.split(self.shift(point.weights * self.scales, -1), [self.n_links])
+        weights = np.append(links, coef.reshape(-1, self.K)[np.append(self.columns.places, -1)])
+        history = -self.total * np.array(values[1:] or values)
+        return Solution(weights, history, bool(point.steepness <= tol))

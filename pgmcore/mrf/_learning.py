@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from scipy.optimize import Bounds, minimize
 
 from pgmcore._progress import Progress
 from pgmcore._threads import Workers
@@ -20,6 +19,7 @@ from pgmcore.mrf._objectives import (
     persistent_likelihood,
     pseudolikelihood_of,
 )
+from pgmcore.mrf._quasi_newton import Loss, descend
 
 PATIENCE = 100
 IMPUTATIONS = 12
@@ -63,57 +63,35 @@ class Learner:
             self.start = self.basis.weights(noise * self.features.units / self.basis.scales)
 
     def maximize(self, objective: Objective, start: np.ndarray, least_tol: float = 0.0) -> Fit:
-        """By L-BFGS-B. A weight under L1 is the difference of two that may not be negative."""
+        """By L-BFGS, in the coordinates of the basis."""
         tight, loose = (max(tol, least_tol) for tol in self.tols)
-        basis, steepness, n_iter = self.basis, np.inf, 0
-        free, sparse = np.flatnonzero(self.l1 == 0), np.flatnonzero(self.l1 > 0)
-        start = np.where(self.l1 == np.inf, 0, start)
-        sparse = sparse[self.l1[sparse] < np.inf]
-        begun = start[sparse] / basis.scales[sparse]
-        first = np.concatenate([np.zeros(len(free)), np.maximum(begun, 0), np.maximum(-begun, 0)])
-        slopes = np.append(np.zeros(len(free)), np.tile((self.l1 * basis.scales)[sparse], 2))
-        lowest = np.where(slopes > 0, 0, -np.inf)
+        basis, held, sparse = self.basis, self.l1 == np.inf, self.l1 > 0
+        start, zeros = np.where(held, 0, start), np.zeros(len(start))
+        first = np.where(sparse, start / basis.scales, 0)
 
         def weights_at(point: np.ndarray) -> np.ndarray:
-            step, parts = np.zeros(len(start)), point[len(free) :].reshape(2, -1)
-            step[free], step[sparse] = point[: len(free)], parts[0] - parts[1] - begun
-            weights = start + basis.weights(step)
-            weights[sparse] = basis.scales[sparse] * (parts[0] - parts[1])  # zero stays exact
-            return weights
+            weights = start + basis.weights(point - first)
+            return np.where(sparse, basis.scales * point, weights)  # zero stays exact
 
-        def loss(point: np.ndarray) -> tuple[float, np.ndarray]:
-            nonlocal steepness
+        def smooth(point: np.ndarray) -> tuple[float, np.ndarray]:
             value, gradient = objective(weights := weights_at(point))
             assert value is not None
-            own = basis.gradient(self.penalty * weights - gradient)
-            own = slopes + np.concatenate([own[free], own[sparse], -own[sparse]])
-            steepness = abs(np.minimum(own, point - lowest)).max()
-            cost = self.penalty * (weights * weights).sum() / 2 + (slopes * point).sum()
-            return cost - value, own
+            own = np.where(held, 0, basis.gradient(self.penalty * weights - gradient))
+            return self.penalty * (weights * weights).sum() / 2 - value, own
 
-        def after_iteration(_: np.ndarray) -> None:
-            nonlocal n_iter
-            n_iter += 1
-            self.progress.advance()
-            if n_iter >= PATIENCE and steepness < loose:
-                raise StopIteration
-
-        if not len(first):
+        if not len(start):
             return Fit(start, 1, True)
-        options = {"maxiter": self.max_iter, "maxfun": 20 * self.max_iter, "gtol": tight, "ftol": 0}
-        result = minimize(
-            loss,
-            first,
-            jac=True,
-            method="L-BFGS-B",
-            bounds=Bounds(lowest, np.inf) if len(sparse) else None,
-            callback=after_iteration,
-            options=options,
-        )
-        # Short of the cap, a line search on an exact objective fails only at rounding's limit.
-        steepness = abs(np.minimum(result.jac, result.x - lowest)).max()
-        converged = result.status != 1 and steepness <= max(loose, 1e-5)
-        return Fit(weights_at(result.x), max(n_iter, 1), bool(converged))
+        l1 = np.where(held, 0, self.l1) * basis.scales
+        loss = Loss(smooth, zeros, zeros, l1 if l1.any() else None, self.workers)
+        for n_iter, point in enumerate(descend(loss, first)):
+            steepness = abs(point.slope).max()
+            converged = steepness <= (tight if n_iter < PATIENCE else loose)
+            if converged or n_iter == self.max_iter:
+                break
+            self.progress.advance()
+        else:  # a line search on an exact objective fails only at rounding's limit
+            converged = steepness <= max(loose, 1e-5)
+        return Fit(weights_at(point.weights), max(n_iter, 1), bool(converged))
 
     def select(self, fit: Callable[[], Fit], n_rows: float, repeats: int) -> Fit:
         """The adaptive lasso (Zou, 2006), and then a fit of what it keeps, without L1.
