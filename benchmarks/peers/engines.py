@@ -88,11 +88,14 @@ def fields():
     rng, cells = np.random.default_rng(0), np.arange(SIDE**2).reshape(SIDE, SIDE)
     corner, right, below = cells[:-1, :-1].ravel(), cells[:-1, 1:].ravel(), cells[1:, :-1].ravel()
     pairs, triples = np.r_[np.c_[corner, right], np.c_[corner, below]], np.c_[corner, right, below]
+    inner = cells[1:-1, 1:-1].reshape(-1, 1)
+    crosses = inner + np.array([0, -1, 1, -SIDE, SIDE])
     for name, scopes, table, touched in [
         ("Binary", pairs, 0.4 * np.eye(2), 4),
         ("10-state Potts", pairs, 0.4 * np.eye(10), 20),  # two entries for each state, not ten
         ("Three binary variables", triples, rng.normal(0, 0.3, (2, 2, 2)), 8),
         ("Three 4-state variables", triples, rng.normal(0, 0.3, (4, 4, 4)), 64),
+        ("Five binary variables", crosses, rng.normal(0, 0.3, (2,) * 5), 32),
     ]:
         graph = FactorGraph.from_pairwise(rng.normal(size=(SIDE**2, len(table))), [], [])
         graph.add_factors(scopes, table)

@@ -23,3 +23,4 @@ held = [np.random.default_rng(0).normal(size=(side, side, 2))]  # freed once the
 graph = timed("grid", lambda: mrf.grid(held.pop(), 1.0))
 engine = timed("BeliefPropagation", lambda: BeliefPropagation(graph, max_iter=10, tol=0))
 timed("10 iterations", engine.infer)
+timed("10 iterations of map", engine.map)

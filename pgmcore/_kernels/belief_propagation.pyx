@@ -10,12 +10,12 @@ where Z_v sums a belief, and Z_f sums a table times its cavities (Yedidia, Freem
 
 from cpython.buffer cimport PyBuffer_FillInfo
 from libc.math cimport INFINITY, fabs
-from libc.stdint cimport uint8_t, uint32_t
+from libc.stdint cimport int32_t, uint8_t, uint32_t
 
 from pgmcore._kernels.arena cimport Arena
 from pgmcore._kernels.common cimport copy, fill, intp, larger, require
 from pgmcore._kernels.gathers cimport gather
-from pgmcore._kernels.graph cimport Graph
+from pgmcore._kernels.graph cimport Graph, cell_of
 from pgmcore._kernels.heap cimport Heap, reprioritize
 from pgmcore._kernels.messages cimport (
     Scratch,
@@ -37,6 +37,10 @@ import numpy as np
 # A ratio needs a state that is not zero. One this far below the best, in logarithms, is beneath
 # rounding whatever mild tables say of it; the marginals are given their exact zeros back.
 cdef double DEEPEST = 240
+
+cdef enum:  # variables that have no state yet
+    UNSEEN = -2
+    QUEUED = -1
 
 
 cdef void make_message(int domain, const Strip* strip, intp slot, Scratch* own) noexcept nogil:
@@ -63,6 +67,50 @@ cdef double log_variables(
     for i in range(n):
         sums[i] = logarithm(domain, sums[i]) * <double> (1 - links[i + 1] + links[i])
     return total(sums, n)
+
+
+cdef inline void send_pairs(
+    Messages run, int adding, const Strip* strip, Scratch* scratch, double damping, bint at_once
+) noexcept nogil:
+    # send_strip for two binary variables in ratios, as one loop over local arrays.
+    # Terms combine as they do in the domain `adding`.
+    cdef double beliefs[2][LONGEST]
+    cdef double messages[2][LONGEST]
+    cdef double table[3][LONGEST]
+    cdef double changes[LONGEST]
+    cdef intp i, e, entry, n = strip.n
+    cdef double* old = run.messages + strip.messages
+    cdef const double* cells[3]  # 01, 10 and 11 of the table, whose 00 is one
+    for e in range(3):
+        entry = (1 if e < 2 else 0) if strip.potts else e + 1
+        if strip.shared or entry == 0:
+            fill(table[e], n, strip.table[entry])
+            cells[e] = table[e]
+        else:
+            cells[e] = strip.table + entry * n
+    cdef const double* t01 = cells[0]
+    cdef const double* t10 = cells[1]
+    cdef const double* t11 = cells[2]
+    gather(run.beliefs, strip.beliefs, n, &beliefs[0][0])
+    gather(run.beliefs, strip.beliefs + n, n, &beliefs[1][0])
+    for i in range(n):
+        messages[0][i] = blend_ratio(
+            plus(adding, old[n + i], t01[i] * beliefs[1][i]),
+            plus(adding, t10[i] * old[n + i], t11[i] * beliefs[1][i]), old[i], damping,
+        )
+        messages[1][i] = blend_ratio(
+            plus(adding, old[i], t10[i] * beliefs[0][i]),
+            plus(adding, t01[i] * old[i], t11[i] * beliefs[0][i]), old[n + i], damping,
+        )
+        changes[i] = larger(fabs(messages[0][i] - old[i]) * old[n + i],
+                            fabs(messages[1][i] - old[n + i]) * old[i]) / (old[i] * old[n + i])
+    for i in range(n):
+        scratch.changes[i] = larger(changes[i], scratch.changes[i])
+    for e in range(2):
+        for i in range(n if at_once else 0):
+            revise(RATIOS, run.beliefs + strip.beliefs[e * n + i], old[e * n + i],
+                   messages[e][i])
+        copy(old + e * n, messages[e], n)
 
 
 cdef class Messages:
@@ -174,44 +222,7 @@ cdef class Messages:
     cdef inline void send_binary(
         self, const Strip* strip, Scratch* scratch, double damping, bint at_once
     ) noexcept nogil:
-        # send_strip for two binary variables in ratios, as one loop over local arrays.
-        cdef double beliefs[2][LONGEST]
-        cdef double messages[2][LONGEST]
-        cdef double table[3][LONGEST]
-        cdef double changes[LONGEST]
-        cdef intp i, e, entry, n = strip.n
-        cdef double* old = self.messages + strip.messages
-        cdef const double* cells[3]  # 01, 10 and 11 of the table, whose 00 is one
-        for e in range(3):
-            entry = (1 if e < 2 else 0) if strip.potts else e + 1
-            if strip.shared or entry == 0:
-                fill(table[e], n, strip.table[entry])
-                cells[e] = table[e]
-            else:
-                cells[e] = strip.table + entry * n
-        cdef const double* t01 = cells[0]
-        cdef const double* t10 = cells[1]
-        cdef const double* t11 = cells[2]
-        gather(self.beliefs, strip.beliefs, n, &beliefs[0][0])
-        gather(self.beliefs, strip.beliefs + n, n, &beliefs[1][0])
-        for i in range(n):
-            messages[0][i] = blend_ratio(
-                old[n + i] + t01[i] * beliefs[1][i], t10[i] * old[n + i] + t11[i] * beliefs[1][i],
-                old[i], damping,
-            )
-            messages[1][i] = blend_ratio(
-                old[i] + t10[i] * beliefs[0][i], t01[i] * old[i] + t11[i] * beliefs[0][i],
-                old[n + i], damping,
-            )
-            changes[i] = larger(fabs(messages[0][i] - old[i]) * old[n + i],
-                                fabs(messages[1][i] - old[n + i]) * old[i]) / (old[i] * old[n + i])
-        for i in range(n):
-            scratch.changes[i] = larger(changes[i], scratch.changes[i])
-        for e in range(2):
-            for i in range(n if at_once else 0):
-                revise(RATIOS, self.beliefs + strip.beliefs[e * n + i], old[e * n + i],
-                       messages[e][i])
-            copy(old + e * n, messages[e], n)
+        send_pairs(self, RATIOS, strip, scratch, damping, at_once)
 
     def collect(self, intp start, intp stop):
         """Renew these variables' beliefs from their messages."""
@@ -335,6 +346,62 @@ cdef class Messages:
                     out[at + row] = scratch.cavities[row * LONGEST + i]
                 at += strip.rows
         return np.log(out) if self.layout.domain == RATIOS else out.base, starts.base
+
+
+def has_binary_ratios(Strips layout not None):
+    """Whether `BinaryMaxima` can run on it."""
+    cdef intp s
+    for s in range(layout.n_strips):
+        if layout.strips[s].arity != 2:
+            return False
+    return (layout.domain == RATIOS and layout.graph.widest == 2
+            and layout.graph.n_states == 2 * layout.graph.n_variables)
+
+
+cdef class BinaryMaxima(Messages):
+    """Max-product on a layout for sums, whose ratios take half the memory of logarithms."""
+
+    def __cinit__(self, layout, *_):
+        require(has_binary_ratios(layout), "binary pairs")
+
+    cdef void renew(
+        self, const Strip* strip, Scratch* scratch, double damping, bint at_once
+    ) noexcept nogil:
+        send_pairs(self, MAXIMA, strip, scratch, damping, at_once)
+
+    def decode(self):
+        """Two assignments. In the second each variable takes its own best state.
+
+        In the first it does so given its neighbours that came before it, breadth first. That is a
+        mode on a tree even where there are ties.
+        """
+        cdef Graph graph = self.graph
+        cdef int32_t[:, ::1] out = np.full((2, graph.n_variables), UNSEEN, dtype=np.int32)
+        cdef int32_t* states = &out[0, 0]
+        cdef int32_t* queue = &out[1, 0]
+        cdef intp root, v, u, link, cell, step, head = 0, tail = 0
+        cdef const int32_t* scope
+        cdef const double* tables = &self.layout.tables[0]
+        cdef double odds, pull
+        for root in range(graph.n_variables):
+            if states[root] == UNSEEN:
+                queue[tail], tail = root, tail + 1
+            while head < tail:
+                v, head = queue[head], head + 1
+                odds, pull = self.beliefs[v], 0
+                for link in range(graph.link_offsets[v], graph.link_offsets[v + 1]):
+                    scope = &graph.scopes[2 * <intp> graph.links[link]]
+                    u = scope[scope[0] == v]
+                    if states[u] == UNSEEN:
+                        queue[tail], states[u], tail = u, QUEUED, tail + 1
+                    elif states[u] != QUEUED:
+                        cell = cell_of(graph, graph.links[link], states, v, &step)
+                        pull += tables[cell + step] - tables[cell]
+                        odds /= self.messages[self.layout.inbox[link]]
+                states[v] = odds * exp(pull) > 1
+        for v in range(graph.n_variables):
+            out[1, v] = self.beliefs[v] > 1
+        return out.base
 
 
 cdef class Agenda:

@@ -5,8 +5,9 @@ the random numbers in vector lanes. On a graph of binary pairs with finite table
 
     log odds of v = bias[v] + sum over neighbours u of coupling[u, v] * state[u]
 
-and states are kept in the order of the sweep. On any other graph it is a sum of one row for each
-factor (see conditionals.pyx).
+and states are kept in the order of the sweep. Where binary variables share wide factors, each
+factor's current cell is tracked, so that no conditional reads the other variables. On any other
+graph a conditional is a sum of one row for each factor (see conditionals.pyx).
 """
 
 from libc.math cimport fabs
@@ -17,7 +18,7 @@ from pgmcore._kernels.arena cimport Arena
 from pgmcore._kernels.common cimport copy, fill, intp, larger, require, round_up, smaller
 from pgmcore._kernels.conditionals cimport WIDTH, Rows, Site, Walk, sum_rows
 from pgmcore._kernels.gathers cimport gather
-from pgmcore._kernels.graph cimport Graph, add_conditional
+from pgmcore._kernels.graph cimport Graph, add_conditional, cell_of
 from pgmcore._kernels.products cimport mixed_dot
 from pgmcore._kernels.uniforms cimport Streams, fill_uniform, seed_streams
 from pgmcore._kernels.vecmath cimport exp, exponentiate
@@ -28,6 +29,12 @@ cdef enum:
     BATCH = 256
     STRIDE = 264
     FEW = 8  # a smaller batch has its links in the lanes, rather than its variables
+    WIDE = 3  # beyond this mean number of variables, tracking a factor's cell is the cheaper way
+
+
+cdef struct Link:
+    int32_t factor
+    int32_t step  # between the variable's two cells
 
 
 def uniforms(seed, intp n):
@@ -40,7 +47,7 @@ def uniforms(seed, intp n):
 
 
 cdef class Schedule:
-    """The order of a sweep, in batches of one colour, size and, for binary pairs, degree."""
+    """The order of a sweep, in batches of one colour and size, and unless it uses rows, degree."""
 
     cdef Graph graph
     cdef Arena arena
@@ -52,6 +59,7 @@ cdef class Schedule:
     cdef intp most_links
     cdef double* couplings
     cdef double* biases
+    cdef Link* links  # if cells are tracked
     cdef Rows rows
     cdef readonly double work
 
@@ -60,25 +68,44 @@ cdef class Schedule:
         self.graph, self.tables, self.arena = graph, tables, Arena()
         cdef intp i, n = graph.n_variables
         self.binary = graph.widest == 2 and graph.n_states == 2 * n
+        cdef bint tracked = (
+            self.binary and len(graph.links) > WIDE * graph.n_factors and graph.n_cells < 2**31
+        )
         for i in range(graph.n_factors):
             self.binary &= graph.scope_offsets[i + 1] - graph.scope_offsets[i] == 2
         for i in range(graph.n_cells):
             self.binary &= fabs(tables[i]) < 1e6
         colours, degrees = graph.colour()
-        kinds = degrees if self.binary else np.asarray(graph.sizes)
+        kinds = degrees if self.binary or tracked else np.asarray(graph.sizes)
         keys = ranks = colours * (np.int64(1) + kinds.max()) + kinds
-        if not self.binary:  # loops of one length follow each other, so their ends are predicted
+        costs = 0.6 if tracked else 0.25
+        if not (self.binary or tracked):
             self.rows = Rows(graph, tables)
+            costs = np.where(self.rows.others, 0.4, 3)
+            # Loops of one length follow each other, so that their ends are predicted.
             ranks = (keys * 4 + np.minimum(self.rows.others, 3)) * 16 + np.minimum(degrees, 15)
         order = ranks.astype(np.min_scalar_type(ranks.max())).argsort(kind="stable")
         ends = np.flatnonzero(np.diff(keys[order])) + 1
         self.order, self.bounds = order, np.union1d(np.append(ends, n), np.arange(0, n, BATCH))
-        costs = 0.25 if self.binary else np.where(self.rows.others, 0.4, 3)
         self.work = 50 * len(self.bounds) + np.sum(costs * (1.0 + degrees) * graph.sizes)
         if self.binary:
             self.find_couplings()
+        elif tracked:
+            self.find_links()
         else:
             self.rows.arrange(self.order)
+
+    cdef int find_links(self) except -1:
+        cdef Graph graph = self.graph
+        cdef const int32_t[::1] zeros = np.zeros(graph.n_variables, dtype=np.int32)
+        cdef intp i, v, link, step, at = 0
+        self.links = <Link*> self.arena.take(len(graph.links), sizeof(Link))
+        for i in range(graph.n_variables):
+            v = self.order[i]
+            for link in range(graph.link_offsets[v], graph.link_offsets[v + 1]):
+                cell_of(graph, graph.links[link], &zeros[0], v, &step)
+                self.links[at], at = Link(graph.links[link], step), at + 1
+        return 0
 
     cdef int find_couplings(self) except -1:
         cdef Graph graph = self.graph
@@ -121,6 +148,7 @@ cdef class Chain:
     cdef int32_t[::1] states
     cdef float* spins
     cdef float* seen
+    cdef int32_t* cells  # of each factor, if they are tracked
     cdef double* biases  # the unary potentials in the order of the sweep, as rows
     cdef double* logits
     cdef const int32_t* link  # how far a sweep has come
@@ -128,7 +156,7 @@ cdef class Chain:
 
     def __cinit__(self, Schedule schedule not None, const double[::1] unary, start, seed):
         cdef Graph graph = schedule.graph
-        cdef intp i, v, at = 0
+        cdef intp i, v, step, at = 0
         cdef const double* own
         self.schedule, self.graph, self.arena = schedule, graph, Arena()
         start = np.ascontiguousarray(start, dtype=np.int32)
@@ -154,6 +182,10 @@ cdef class Chain:
             for i in range(graph.n_variables):
                 self.spins[i] = self.states[schedule.order[i]]
                 self.biases[i] += schedule.biases[i]
+        elif schedule.links:
+            self.cells = <int32_t*> self.arena.take(graph.n_factors, sizeof(int32_t))
+            for i in range(graph.n_factors):
+                self.cells[i] = cell_of(graph, i, &self.states[0], -1, &step)
 
     def advance(self, intp n_sweeps, double coldness=1, double[::1] marginals=None):
         """Sweep with the potentials raised to `coldness`. Conditionals add to `marginals`."""
@@ -185,18 +217,20 @@ cdef class Chain:
                 out[i] = self.states[i]
 
     cdef void sweep(self, intp n_sweeps, double coldness, double* sums) noexcept nogil:
-        cdef intp _sweep, b, first, at
+        cdef intp _sweep, b, first, n, at
         for _sweep in range(n_sweeps):
             at = 0
-            if not self.spins:
+            if self.schedule.rows is not None:
                 self.link, self.bias = self.schedule.rows.links, self.biases
             for b in range(self.schedule.bounds.shape[0] - 1):
                 first = self.schedule.bounds[b]
+                n = self.schedule.bounds[b + 1] - first
                 if self.spins:
-                    at = self.draw_binary(first, self.schedule.bounds[b + 1] - first, at, coldness,
-                                          sums)
+                    at = self.draw_binary(first, n, at, coldness, sums)
+                elif self.cells:
+                    at = self.draw_tracked(first, n, at, coldness, sums)
                 else:
-                    self.draw_general(first, self.schedule.bounds[b + 1] - first, coldness, sums)
+                    self.draw_general(first, n, coldness, sums)
 
     cdef inline intp draw_binary(
         self, intp first, intp n, intp at, double coldness, double* sums
@@ -224,6 +258,36 @@ cdef class Chain:
         self.toss(first, n, coldness, odds, seen, sums)
         memcpy(self.spins + first, seen, n * sizeof(float))
         return at + round_up(degree * width, 16)
+
+    cdef intp draw_tracked(
+        self, intp first, intp n, intp at, double coldness, double* sums
+    ) noexcept nogil:
+        cdef float heads[BATCH]
+        cdef intp flipped[BATCH]
+        cdef const intp* order = &self.schedule.order[first]
+        cdef const double* tables = &self.schedule.tables[0]
+        cdef const double* cell
+        cdef const Link* link = self.schedule.links + at
+        cdef int32_t* states = &self.states[0]
+        cdef intp degree = self.graph.link_offsets[order[0] + 1] - self.graph.link_offsets[order[0]]
+        cdef intp i, j, sign, n_flipped = 0
+        cdef double gain
+        for i in range(n):
+            sign, gain = 1 - 2 * states[order[i]], 0
+            for j in range(i * degree, (i + 1) * degree):
+                cell = tables + self.cells[link[j].factor]
+                gain += cell[sign * link[j].step] - cell[0]
+            self.logits[i] = self.biases[first + i] + sign * gain
+        self.toss(first, n, coldness, self.logits, heads, sums)
+        for i in range(n):
+            flipped[n_flipped] = i
+            n_flipped += states[order[i]] != <int32_t> heads[i]
+        for i in flipped[:n_flipped]:
+            sign = 1 - 2 * states[order[i]]
+            states[order[i]] += sign
+            for j in range(i * degree, (i + 1) * degree):
+                self.cells[link[j].factor] += sign * link[j].step
+        return at + n * degree
 
     cdef inline void toss(
         self, intp first, intp n, double coldness, double* odds, float* out, double* sums

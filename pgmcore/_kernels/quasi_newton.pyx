@@ -116,7 +116,8 @@ def remember(
             n, rows = min(BLOCK, stop - first), &history[first // BLOCK, 0, 0]
             for i in range(n):
                 rows[2 * pair * BLOCK + i] = <float> (point[first + i] - old_point[first + i])
-                change[i], padded[i] = gradient[first + i] - old_gradient[first + i], slope[first + i]
+                change[i] = gradient[first + i] - old_gradient[first + i]
+                padded[i] = slope[first + i]
                 rows[(2 * pair + 1) * BLOCK + i] = <float> change[i]
             for i in range(n, round_up(n, LANES)):
                 change[i] = padded[i] = 0

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from pgmcore._checks import check_choice, check_integer, check_real
-from pgmcore._kernels.belief_propagation import Agenda, Messages
+from pgmcore._kernels.belief_propagation import Agenda, BinaryMaxima, Messages, has_binary_ratios
 from pgmcore._kernels.discrete import normalize_logs
 from pgmcore._kernels.factor_beliefs import FactorBeliefs
 from pgmcore._kernels.strips import Strips
@@ -65,6 +64,7 @@ class BeliefPropagation(Engine):
         self.tol = check_real("tol", tol)
         self.n_jobs, self.verbose = n_jobs, verbose
         self._layouts = {False: self._lay_out(maximize=False)}
+        self._is_binary = has_binary_ratios(self._layouts[False])
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_layouts": {}}
@@ -101,27 +101,22 @@ class BeliefPropagation(Engine):
             bounds = np.concatenate([[0], ends, [len(order)]])
         return Strips(graph.structure, graph.tables, order, bounds, maximize)
 
-    def _start(
-        self, layout: Strips, evidence: Evidence, workers: Workers
-    ) -> tuple[Messages, Callable[[], object]]:
-        """Flat messages, and what renews all beliefs from them."""
-        messages, n_variables = Messages(layout, evidence.unary), len(self._graph.variables)
-        variables = split(n_variables, layout.work / n_variables / 3)
-        return messages, lambda: workers.map(lambda part: messages.collect(*part), variables)
+    def _start(self, layout: Strips, evidence: Evidence) -> Messages:
+        return Messages(layout, evidence.unary)
 
-    def _propagate(
-        self, layout: Strips, evidence: Evidence
-    ) -> tuple[Messages, np.ndarray, int, bool, bool]:
-        """The messages and log-beliefs; the iterations; whether they converged, and are exact."""
-        strips, damping = (
-            split(layout.n_strips, layout.work / max(layout.n_strips, 1)),
-            self.damping,
-        )
+    def _collect(self, layout: Strips, messages: Messages, workers: Workers) -> None:
+        """Renew all beliefs from the messages."""
+        n = len(self._graph.variables)
+        workers.map(lambda part: messages.collect(*part), split(n, layout.work / n / 3))
+
+    def _propagate(self, layout: Strips, messages: Messages) -> tuple[bool, bool, int]:
+        """Whether the messages end exact, and converged; and the iterations."""
+        strips = split(layout.n_strips, layout.work / max(layout.n_strips, 1))
+        damping = self.damping
         with (
             Workers(self.n_jobs) as workers,
             Progress(self.verbose, self.max_iter, "BP") as progress,
         ):
-            messages, collect = self._start(layout, evidence, workers)
             agenda = Agenda(messages) if self.schedule == "residual" else None
             for n_iter in range(1, self.max_iter + 1):  # noqa: B007
                 if agenda:
@@ -132,17 +127,14 @@ class BeliefPropagation(Engine):
                 else:
                     residuals = [messages.send(*part, damping, True, True) for part in strips[::-1]]
                     residuals += [messages.send(*part, damping, True) for part in strips]
-                collect()
+                self._collect(layout, messages, workers)
                 residual = max(residuals) / (1 - damping)
                 progress.advance(residual=residual)
                 if residual < self.tol:
                     break
-        log_beliefs = messages.log_beliefs()
-        if log_beliefs.min() == -np.inf:
-            evidence.require_states(log_beliefs)
         settled = residual < 1e-12 or (self.schedule == "sequential" and not damping)
         exact = self._is_forest and settled
-        return messages, log_beliefs, n_iter, exact or residual < self.tol, exact
+        return exact, exact or residual < self.tol, n_iter
 
     def _factor_beliefs(self, messages: Messages, last: bool = False) -> FactorBeliefs:
         """If this is the `last` use of the messages, it may take their memory."""
@@ -156,9 +148,9 @@ class BeliefPropagation(Engine):
         return messages.log_partition()
 
     def _infer(self, evidence: Evidence, counts: np.ndarray | None) -> Beliefs:
-        messages, log_beliefs, n_iter, converged, exact = self._propagate(
-            self._layout(maximize=False), evidence
-        )
+        messages = self._start(layout := self._layout(maximize=False), evidence)
+        exact, converged, n_iter = self._propagate(layout, messages)
+        log_beliefs = possible_beliefs(messages, evidence)
         log_partition = self._summarize(messages, counts, exact)
         if log_partition == -np.inf:
             raise evidence.impossible()
@@ -167,15 +159,34 @@ class BeliefPropagation(Engine):
         marginals = normalize_logs(log_beliefs, variables.offsets)
         return Beliefs(variables, marginals, log_partition, exact, converged, n_iter)
 
-    def _map(self, evidence: Evidence) -> tuple[np.ndarray, bool]:
-        messages, log_beliefs, _, _, exact = self._propagate(self._layout(maximize=True), evidence)
-        graph, own_best = self._graph, self._graph.variables.best(log_beliefs)
-        del log_beliefs
+    def _decode(self, messages: Messages, evidence: Evidence) -> np.ndarray:
+        """A joint choice of states, and each variable's own best."""
+        if isinstance(messages, BinaryMaxima):
+            return messages.decode()
+        own_best = self._graph.variables.best(possible_beliefs(messages, evidence))
         factors = self._factor_beliefs(messages, last=True)
-        joint = factors.decode(graph.structure.breadth_first()[0])
-        candidates = np.array([np.where(joint < 0, own_best, joint), own_best])
+        joint = factors.decode(self._graph.structure.breadth_first()[0])
+        return np.array([np.where(joint < 0, own_best, joint), own_best])
+
+    def _map(self, evidence: Evidence) -> tuple[np.ndarray, bool]:
+        graph, layout = self._graph, self._layout(maximize=not self._is_binary)
+        messages = (
+            BinaryMaxima(layout, evidence.unary)
+            if self._is_binary
+            else self._start(layout, evidence)
+        )
+        exact = self._propagate(layout, messages)[0]
+        candidates = self._decode(messages, evidence)
         log_weights = graph.log_weights(candidates, evidence.unary)
         if log_weights.max() == -np.inf:
             rng = np.random.default_rng(0)
             return self._find_possible(evidence, messages.log_beliefs(), rng), False
         return candidates[log_weights.argmax()], exact
+
+
+def possible_beliefs(messages: Messages, evidence: Evidence) -> np.ndarray:
+    """The log-beliefs, if they leave each variable a state."""
+    log_beliefs = messages.log_beliefs()
+    if log_beliefs.min() == -np.inf:
+        evidence.require_states(log_beliefs)
+    return log_beliefs

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple, cast
@@ -72,6 +71,7 @@ class TreeReweightedBP(BeliefPropagation):
             n_jobs=n_jobs,
             verbose=verbose,
         )
+        self._is_binary = False  # those maxima have no weights
         if is_auto(damping) and not self._is_forest:
             # A factor's n messages change together, and each feeds back into the n - 1 others.
             scope_offsets = self._graph.structure.arrays()[1]
@@ -93,11 +93,11 @@ class TreeReweightedBP(BeliefPropagation):
     def _sweep_order(self, levels: np.ndarray) -> np.ndarray:
         return np.lexsort((self._kinds(), levels))
 
-    def _start(
-        self, layout: Strips, evidence: Evidence, workers: Workers
-    ) -> tuple[Messages, Callable[[], object]]:
-        messages = ReweightedMessages(layout, evidence.unary, self._reweighting.weights)
-        return messages, messages.collect_all
+    def _start(self, layout: Strips, evidence: Evidence) -> Messages:
+        return ReweightedMessages(layout, evidence.unary, self._reweighting.weights)
+
+    def _collect(self, layout: Strips, messages: Messages, workers: Workers) -> None:
+        cast(ReweightedMessages, messages).collect_all()
 
     def _summarize(self, messages: Messages, counts: np.ndarray | None, exact: bool) -> float:
         assert isinstance(messages, ReweightedMessages)

@@ -1,3 +1,5 @@
+import tracemalloc
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -95,7 +97,9 @@ def test_tables_of_distance_agree_with_the_junction_tree(rng, profile, shared, s
     for step in range(3):
         own = np.broadcast_to(tables, (9, K, K))[3 * step : 3 * step + 3]
         maxima = (maxima[:, :, None] + own).max(axis=1) + unary[3 * step + 3 : 3 * step + 6]
-    found = ours._propagate(ours._layout(True), Evidence.read(ours._graph, None))[1]
+    messages = ours._start(layout := ours._layout(True), Evidence.read(ours._graph, None))
+    ours._propagate(layout, messages)
+    found = messages.log_beliefs()
     found = found.reshape(12, K)[9:]
     assert_allclose(found - found[:, :1], maxima - maxima[:, :1], atol=1e-9)
     assert_allclose(ours.map().log_weight, exact.map().log_weight, rtol=1e-12)
@@ -180,9 +184,36 @@ def test_a_bad_setting_is_named(setting):
 
 
 def test_a_large_graph_keeps_one_layout(monkeypatch, rng):
-    graph = FactorGraph.from_pairwise(rng.normal(size=(9, 2)), lattice(3), np.eye(2))
+    graph = FactorGraph.from_pairwise(rng.normal(size=(9, 3)), lattice(3), 0.3 * np.eye(3))
     monkeypatch.setattr("pgmcore.inference._belief_propagation.MOST_TWICE", 5)
     engine = BeliefPropagation(graph)
     beliefs, mode = engine.infer(), engine.map()
     assert list(engine._layouts) == [True]
     assert engine.infer() == beliefs and engine.map() == mode == JunctionTree(graph).map()
+
+
+@pytest.mark.parametrize("schedule", ["sequential", "parallel", "residual"])
+@given(seeds, st.booleans())
+def test_a_binary_forest_gets_its_mode(schedule, seed, ties):
+    rng = np.random.default_rng(seed)
+    edges = np.column_stack([rng.integers(np.arange(1, 30)), np.arange(1, 30)])
+    edges = rng.permutation(30)[rng.permuted(edges[rng.random(29) < 0.9], axis=1)]
+    unary, tables = rng.normal(size=(30, 2)), rng.normal(size=(len(edges), 2, 2))
+    if ties:
+        unary, tables = 0 * unary, tables.round()
+    unary[0, 1] = 1e4
+    graph, evidence = FactorGraph.from_pairwise(unary, edges, tables), {1: 0, 2: 1}
+    mode = BeliefPropagation(graph, schedule=schedule, tol=1e-13).map(evidence)
+    assert_allclose(mode.log_weight, JunctionTree(graph).map(evidence).log_weight, rtol=1e-13)
+    assert mode.exact
+
+
+def test_a_binary_mode_takes_no_more_memory_than_the_marginals(rng):
+    graph = FactorGraph.from_pairwise(rng.normal(size=(10_000, 2)), lattice(100), np.eye(2))
+    engine, peaks = BeliefPropagation(graph, max_iter=2), []
+    for query in (engine.map, engine.infer):
+        tracemalloc.start()
+        query()
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    assert peaks[0] <= peaks[1]

@@ -45,14 +45,19 @@ def test_marginals_and_draws_are_within_monte_carlo_error(graph):
     assert averaged.var(axis=0).sum() <= counted.var(axis=0).sum()
 
 
-@settings(max_examples=30, derandomize=True, deadline=None)
-@given(seeds, st.sampled_from([(2,), (1, 2, 3), (2, 4, 5, 9)]), st.sampled_from([1, 1e3, 1e100]))
-def test_a_sweep_draws_from_the_exact_conditionals(seed, choices, scale):
+@pytest.mark.parametrize(
+    ("choices", "arities"),
+    [((2,), (1, 5)), ((2,), (3, 8)), ((1, 2, 3), (1, 5)), ((2, 4, 5, 9), (1, 5))],
+)
+@settings(max_examples=10, derandomize=True, deadline=None)
+@given(seeds, st.sampled_from([1, 1e3, 1e100]))
+def test_a_sweep_draws_from_the_exact_conditionals(choices, arities, seed, scale):
     """Tables overlap and hold zeros, and the one over 13 variables is too wide to be copied."""
     rng = np.random.default_rng(seed)
     n = rng.choice([16, 40, 400])
     sizes = np.append([2] * 12 + [choices[-1]], rng.choice(choices, n - 13)).astype(np.int32)
-    scopes = [rng.choice(n, k, replace=False) for k in rng.integers(1, 5, 40)] + [np.arange(13)]
+    scopes = [rng.choice(n, k, replace=False) for k in rng.integers(*arities, 40)]
+    scopes.append(np.arange(13))
     starts, offsets = rng.integers(3, size=len(scopes)), np.append(0, sizes.cumsum())
     tables, unary = scale * rng.normal(size=40_000), scale * rng.normal(size=sizes.sum())
     ends = np.cumsum([0, *map(len, scopes)])

@@ -358,3 +358,17 @@ def test_a_fit_reports_on_its_last_inference(rng):
     X, y = rng.normal(size=(10, 3, 1)), rng.integers(2, size=(10, 3))
     with pytest.warns(ApproximationWarning, match=r"was not exact\. "):
         GraphCRF(engine=engine).fit(X, y, edges=[(0, 1), (1, 2), (2, 0)])
+
+
+@pytest.mark.parametrize("settings", [{}, {"alpha": 0.3, "l1_ratio": 0.5}])
+def test_equal_sparse_columns_are_fitted_as_dense_ones_are(settings):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(120, 3)) * (rng.random((120, 3)) < 0.5)
+    y = (X[:, :2] + rng.normal(size=(120, 2)) > 0).sum(axis=1)
+    X = np.column_stack([X[:, [0, 1, 0, 2, 0, 1]], X[::-1, 0], np.zeros((120, 2))])
+    dense, sparse = (
+        LinearChainCRF(tol=1e-9, **settings).fit(own, y, lengths=[4] * 30)
+        for own in (X, scipy.sparse.csr_array(X))
+    )
+    assert_allclose(sparse.coef_, dense.coef_, atol=1e-6)
+    assert_allclose(sparse.history_[-1], dense.history_[-1], rtol=1e-10)
