@@ -130,7 +130,8 @@ cdef class ClusterChain:
 
     cdef void turn_some(self) noexcept nogil:
         cdef intp i, size, grown = 0, turned = 0, n = self.graph.n_variables
-        while grown < self.n_clusters if self.n_clusters else turned < n:
+        cdef bint counted = self.n_clusters and self.coldness == 1  # colder clusters are larger
+        while grown < self.n_clusters if counted else turned < n:
             size = self.grow(<intp> (self.uniform() * n))
             self.turn(size, NULL)
             for i in range(size):

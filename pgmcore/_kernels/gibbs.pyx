@@ -203,6 +203,16 @@ cdef class Chain:
                 self.sweep(thin, 1, NULL)
                 self.write(&out[row, 0])
 
+    def cool(self, const double[::1] ladder):
+        """Sweep once at each coldness. Returns the states before each sweep."""
+        cdef int32_t[:, ::1] out = np.empty((len(ladder), self.graph.n_variables), dtype=np.int32)
+        cdef intp row
+        with nogil:
+            for row in range(out.shape[0]):
+                self.write(&out[row, 0])
+                self.sweep(1, ladder[row], NULL)
+        return out.base
+
     def current(self):
         cdef int32_t[::1] out = np.empty(self.graph.n_variables, dtype=np.int32)
         self.write(&out[0])

@@ -21,6 +21,7 @@ from pgmcore._threads import SHORTEST_TASK, Workers, split
 from pgmcore.exceptions import SearchLimitError
 from pgmcore.inference._engine import Engine
 from pgmcore.inference._evidence import Evidence
+from pgmcore.inference._gibbs import draw_seed
 from pgmcore.inference._results import Beliefs
 
 LEAST_EFFECTIVE = 10
@@ -102,7 +103,7 @@ class AnnealedImportanceSampling(Engine):
             ],
             dtype=np.int32,
         )
-        seeds = rng.integers(2**64, size=(self.n_chains, 4, 16), dtype=np.uint64)
+        seeds = [draw_seed(rng) for _ in states]
         cost = schedule.work + 4 * (graph.structure.n_factors + len(graph.variables))
 
         def cool(number: int) -> float:
@@ -111,17 +112,14 @@ class AnnealedImportanceSampling(Engine):
             chain, total = Chain(schedule, evidence.unary, states[number], seeds[number]), 0.0
             for start, stop in split(self.n_steps, cost, int(SHORTEST_TASK)):
                 workers.poll()
-                visited = []
-                for coldness in ladder[start + 1 : stop + 1].tolist():
-                    visited.append(chain.current())
-                    chain.advance(1, coldness)
-                total += graph.log_weights(np.array(visited), evidence.unary).sum() / self.n_steps
+                visited = chain.cool(ladder[start + 1 : stop + 1])
+                total += graph.log_weights(visited, evidence.unary).sum() / self.n_steps
             states[number] = chain.current()
             progress.advance()
             return total
 
         with (
-            Workers(self.n_jobs if cost > SHORTEST_TASK / 10 else 1) as workers,
+            Workers(self.n_jobs if cost * self.n_steps > SHORTEST_TASK else 1) as workers,
             Progress(self.verbose, self.n_chains, "Annealing") as progress,
         ):
             log_weights = np.array(workers.map(cool, range(self.n_chains)))

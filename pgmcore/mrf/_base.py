@@ -7,6 +7,7 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import replace
 from itertools import combinations
 from typing import Any, Self
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -39,6 +40,7 @@ from pgmcore.inference import (
     Engine,
     Gibbs,
     JunctionTree,
+    LogPartition,
 )
 from pgmcore.inference._engine import check_engine
 from pgmcore.inference._rows import MOST_CELLS, RowQueries
@@ -46,6 +48,8 @@ from pgmcore.mrf._features import Features
 from pgmcore.mrf._learning import Fit, Learner
 
 METHODS = ("auto", "exact", "bethe", "pseudolikelihood", "persistent", "likelihood")
+# Kept beside the models, which a query must leave as they are.
+LOG_PARTITIONS: WeakKeyDictionary[FlatGraph, float | LogPartition] = WeakKeyDictionary()
 
 
 class DiscreteField(RowDensity, Estimator):
@@ -219,7 +223,7 @@ class DiscreteField(RowDensity, Estimator):
         """X with its missing cells filled in, by each row's most probable completion."""
         codes, queries = self._prepare_query(X)
         queries.set_graph(replace(self._flat, n_hidden=codes.shape[1] - self.n_features_in_))
-        codes = queries.complete(codes)
+        codes = self._complete(codes, queries)
         queries.warn_if_approximate("The completion")
         return self._decode(codes, X)
 
@@ -229,7 +233,7 @@ class DiscreteField(RowDensity, Estimator):
         Hidden variables follow the columns.
         """
         codes, queries = self._prepare_query(X)
-        marginals = queries.marginals(codes)
+        marginals = self._marginals(codes, queries)
         queries.warn_if_approximate("The posterior")
         return self._flat.variables.spread(marginals)
 
@@ -241,26 +245,48 @@ class DiscreteField(RowDensity, Estimator):
         queries.warn_if_approximate("The score")
         return scores
 
+    def _complete(self, codes: np.ndarray, queries: RowQueries) -> np.ndarray:
+        return queries.complete(codes)
+
+    def _marginals(self, codes: np.ndarray, queries: RowQueries) -> np.ndarray:
+        gappy = (codes < 0).any(axis=1)
+        if gappy.all() or min(self._flat.unary.min(), self._flat.tables.min(initial=0)) == -np.inf:
+            return queries.marginals(codes)  # which names a row that is impossible
+        marginals = np.zeros((len(codes), len(self._flat.unary)))
+        np.put_along_axis(marginals, self._flat.variables.offsets[:-1] + codes, 1, axis=1)
+        if gappy.any():
+            marginals[gappy] = queries.marginals(codes[gappy])
+        return marginals
+
     def _log_weights(self, codes: np.ndarray, queries: RowQueries) -> np.ndarray:
         return queries.log_partitions(codes)
 
     def _log_partition(self, queries: RowQueries) -> float:
         graph = self._flat
+        if (known := LOG_PARTITIONS.get(graph)) is None:
+            known = self._find_log_partition(queries)
+            if queries.loopy is None:  # or else the next call must also hear that it was used
+                LOG_PARTITIONS[graph] = known
+        if isinstance(known, float):
+            return known
+        doubt = "" if known.converged else " or more, as a few chains hold all the weight"
+        warnings.warn(
+            "Exact inference on this graph is too costly, so log Z is estimated by annealed "
+            f"importance sampling: {known.value:.6g}. It and every score have a standard "
+            f"error of {known.standard_error:.2g}{doubt}.",
+            ApproximationWarning,
+            stacklevel=3,
+        )
+        return known.value
+
+    def _find_log_partition(self, queries: RowQueries) -> float | LogPartition:
+        graph = self._flat
         if not queries.exact._affords(MOST_CELLS) and graph.tables.min(initial=0) > -np.inf:
             # The seed is fixed so that scores from separate calls can be compared.
             n_steps = int(np.clip(2e7 / graph.structure.n_factors, 200, 1000))
-            estimate = AnnealedImportanceSampling(
+            return AnnealedImportanceSampling(
                 graph, n_steps=n_steps, n_chains=48, random_state=0, n_jobs=self.n_jobs
             ).estimate()
-            doubt = "" if estimate.converged else " or more, as a few chains hold all the weight"
-            warnings.warn(
-                "Exact inference on this graph is too costly, so log Z is estimated by annealed "
-                f"importance sampling: {estimate.value:.6g}. It and every score have a standard "
-                f"error of {estimate.standard_error:.2g}{doubt}.",
-                ApproximationWarning,
-                stacklevel=3,
-            )
-            return estimate.value
         log_partition = queries.log_partitions(np.full((1, len(graph.variables)), -1)).item()
         if log_partition == -np.inf:
             raise ValueError("The potentials give every assignment probability zero.")

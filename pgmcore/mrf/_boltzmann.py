@@ -7,7 +7,6 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.special import expit
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
 from pgmcore._categories import check_categories
@@ -19,6 +18,11 @@ from pgmcore.mrf._cliques import check_size
 from pgmcore.mrf._features import Basis, Features
 from pgmcore.mrf._layout import Layout, check_names
 from pgmcore.mrf._named import find_two_categories, require_two
+
+
+def chance(log_odds: np.ndarray) -> np.ndarray:
+    """The logistic function. SciPy's does not use vector instructions."""
+    return 1 / (1 + np.exp(np.minimum(-log_odds, 709)))
 
 
 class Layers(Features):
@@ -38,8 +42,8 @@ class Layers(Features):
         self.ones = np.append(2 * np.arange(D + K) + 1, layout.n_unary + 4 * np.arange(D * K) + 3)
 
     def split(self, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        visible, hidden, products = np.split(weights, [self.D, self.D + self.K])
-        return visible, hidden, products.reshape(self.K, self.D)
+        D, K = self.D, self.K
+        return weights[:D], weights[D : D + K], weights[D + K :].reshape(K, D)
 
     def potentials(self, weights: np.ndarray) -> np.ndarray:
         return np.bincount(self.ones, weights)
@@ -63,10 +67,10 @@ class Layers(Features):
         """A layer at a time. The totals use the hidden units' probabilities, not their draws."""
         (a, b, W), visible, hidden = self.split(weights), states[:, : self.D], states[:, self.D :]
         if free[:, : self.D].any():
-            drawn = rng.random(visible.shape) < expit(a + hidden @ W)
-            np.copyto(visible, drawn, where=free[:, : self.D])
+            drawn = rng.random(visible.shape) < chance(a + hidden.astype(float) @ W)
+            visible[:] = drawn if free.all() else np.where(free[:, : self.D], drawn, visible)
         values = visible.astype(float)
-        means = expit(b + values @ W.T)
+        means = chance(b + values @ W.T)
         hidden[:] = rng.random(hidden.shape) < means
         products = (means.T * shares) @ values
         return np.concatenate([shares @ values, shares @ means, products.ravel()])
@@ -179,19 +183,37 @@ class RestrictedBoltzmannMachine(ClassNamePrefixFeaturesOutMixin, TransformerMix
 
     def transform(self, X: Any) -> np.ndarray:
         """The probability that each hidden unit is on, given each row."""
-        (codes, queries), (_, b, W) = self._prepare_query(X), self._parts()
-        visible = codes[:, : self.n_features_in_]
-        means, gappy = expit(b + visible @ W.T), (visible < 0).any(axis=1)
+        codes, queries = self._prepare_query(X)
+        means, gappy = self._hidden_given(codes[:, : self.n_features_in_])
         if gappy.any():
             means[gappy] = queries.marginals(codes[gappy])[:, 2 * self.n_features_in_ + 1 :: 2]
         queries.warn_if_approximate("The posterior")
         return means
 
+    def _hidden_given(self, visible: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The hidden units' chances; and the rows with missing cells, for which they are wrong."""
+        _, b, W = self._parts()
+        return chance(b + visible.astype(float) @ W.T), (visible < 0).any(axis=1)
+
+    def _complete(self, codes: np.ndarray, queries: RowQueries) -> np.ndarray:
+        if (gappy := (codes[:, : self.n_features_in_] < 0).any(axis=1)).any():
+            codes[gappy] = queries.complete(codes[gappy])
+        return codes
+
+    def _marginals(self, codes: np.ndarray, queries: RowQueries) -> np.ndarray:
+        means, gappy = self._hidden_given(visible := codes[:, : self.n_features_in_])
+        ones = np.hstack([visible, means])
+        marginals = np.stack([1 - ones, ones], axis=2).reshape(len(codes), -1)
+        if gappy.any():
+            marginals[gappy] = queries.marginals(codes[gappy])
+        return marginals
+
     def _log_weights(self, codes: np.ndarray, queries: RowQueries) -> np.ndarray:
         (a, b, W), visible = self._parts(), codes[:, : self.n_features_in_]
-        logs = visible @ a + np.logaddexp(0, b + visible @ W.T).sum(axis=1)
-        gappy = (visible < 0).any(axis=1)
-        logs[gappy] = queries.log_partitions(codes[gappy])
+        odds = b + (values := visible.astype(float)) @ W.T
+        logs = values @ a + (np.maximum(odds, 0) + np.log1p(np.exp(-abs(odds)))).sum(axis=1)
+        if (gappy := (visible < 0).any(axis=1)).any():
+            logs[gappy] = queries.log_partitions(codes[gappy])
         return logs
 
     def _parts(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -24,7 +24,7 @@ WIDEST = 600.0  # between the weights of one table: the kernels take their expon
 
 
 def highest(logs: np.ndarray) -> float:
-    return logs.max() if logs.max() > -np.inf else 0.0
+    return top if (top := logs.max()) > -np.inf else 0.0
 
 
 def too_low(logs: np.ndarray) -> np.ndarray:
@@ -56,6 +56,8 @@ class Chains(Structure):
         return np.bincount(before * n_classes + labels, weights[self.groups], size)
 
     def reaches(self, links: np.ndarray, n_classes: int) -> bool:
+        if highest(links) - links.min() <= WIDEST:
+            return True
         return not (too_low(links[:n_classes]).any() or too_low(links[n_classes:]).any())
 
     def chain(self, emission: Emission, links: np.ndarray) -> tuple[Emission, Any, Any]:

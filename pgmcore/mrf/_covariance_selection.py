@@ -19,7 +19,15 @@ from pgmcore._em import Problem, Run
 from pgmcore._em.problem import QUIET
 from pgmcore._progress import Progress
 from pgmcore._threads import Workers
-from pgmcore.mrf._precision import Factor, Holes, NotPositiveDefinite, batches, rows_of, with_values
+from pgmcore.mrf._precision import (
+    Factor,
+    Holes,
+    NotPositiveDefinite,
+    batches,
+    is_dense,
+    rows_of,
+    with_values,
+)
 
 MOST_DENSE = 1000  # variables whose covariance matrix is formed to take a Newton step
 MOST_PRECISION = 1e11  # in standard units; past this a column is a function of others
@@ -56,10 +64,14 @@ class Selection:
         self, values: np.ndarray, shares: np.ndarray, workers: Workers, progress: Progress
     ) -> None:
         """Complete rows need one update, and others EM."""
-        problem, run = MomentProblem(values, shares, workers), Run(self, {})
         if not np.isnan(values).any():
-            self.progress = progress
-            return problem.maximize(run, problem.expect(run))
+            self.progress, matrix = progress, self.found.factor.matrix
+            entries = min(8 * len(self.mean), 1024) if is_dense(matrix) else matrix.nnz
+            parts = batches(len(values), entries)
+            return self._update(
+                workers.sum(lambda rows: Holes(matrix, values[rows]).moments(shares[rows]), parts)
+            )
+        problem, run = MomentProblem(values, shares, workers), Run(self, {})
         # Near the top, a step of tol gains about its square.
         problem.iterate(run, self.max_iter, self.tol**2, self.tol > 0, progress)
         converged = run.converged and self.found.converged
@@ -151,9 +163,7 @@ class MomentProblem(Problem):
             total = shares @ holes.log_densities(factor.log_pivots.sum())
             return np.append(total, holes.moments(shares))
 
-        is_product = run.family.alpha and not np.isnan(self.values).any()
-        entries = 50 * len(mean) if is_product else factor.matrix.nnz
-        return self.workers.sum(moments, batches(len(self.values), entries))
+        return self.workers.sum(moments, batches(len(self.values), factor.matrix.nnz))
 
 
 def climb(factor: Factor, step: np.ndarray, target: np.ndarray, decrement: float) -> Factor | None:

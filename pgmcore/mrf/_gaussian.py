@@ -160,15 +160,16 @@ class GaussianMRF(RowDensity, Estimator):
             values, names = table.numeric().floats(), table.names
             weights = check_sample_weight(sample_weight, len(table))
             weights = np.ones(len(table)) if weights is None else weights
-            kept = (weights > 0) & ~np.isnan(values).all(axis=1)
-            values, weights = values[kept], weights[kept]
-            centres, spreads = standard_units(values, weights, names)
+            if table.has_missing or not weights.all():
+                kept = (weights > 0) & ~np.isnan(values).all(axis=1)
+                values, weights = values[kept], weights[kept]
+            values, centres, spreads = standardize(values, weights, names)
             alpha = self._penalty(len(names), weights.sum())
             start = identity_on(check_edges(self.edges, names), len(names))
             first = Solution(Factor(start), 0, False)
             selection = Selection(names, alpha, max_iter, tol, np.zeros(len(names)), first)
             with Progress(self.verbose, max_iter, type(self).__name__) as bar:
-                selection.fit((values - centres) / spreads, weights / weights.sum(), workers, bar)
+                selection.fit(values, weights / weights.sum(), workers, bar)
         shift, found = selection.mean, selection.found
         entries = found.factor.matrix.data / spreads[rows_of(start)] / spreads[start.indices]
         factor = check_precision(with_values(start, entries), names)
@@ -195,7 +196,7 @@ class GaussianMRF(RowDensity, Estimator):
             values, matrix = table.numeric().floats(), self._factor.matrix
             parts = workers.map(
                 lambda rows: ask(Holes(matrix, values[rows] - self._mean)),
-                batches(len(values), matrix.nnz if table.has_missing else matrix.shape[0]),
+                batches(len(values), matrix.nnz if table.has_missing else 8 * matrix.shape[0]),
             )
         return table, values, np.concatenate(parts)
 
@@ -249,19 +250,27 @@ class GaussianMRF(RowDensity, Estimator):
         return model
 
 
-def standard_units(
+def standardize(
     values: np.ndarray, weights: np.ndarray, names: Sequence[Hashable]
-) -> tuple[np.ndarray, np.ndarray]:
-    """The mean and standard deviation of each column's observed cells."""
-    seen = ~np.isnan(values)
-    lowest = values.min(axis=0, where=seen, initial=np.inf)
-    widths = values.max(axis=0, where=seen, initial=-np.inf) - lowest
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The values in standard units; and the mean and standard deviation of the observed cells."""
+    values = np.array(values, order="F")  # for fast passes over narrow tables
+    lowest = np.fmin.reduce(values, initial=np.inf)
+    widths = np.fmax.reduce(values, initial=-np.inf) - lowest
     if not (widths > 1e-140).all():
         raise ValueError(
             f"Column {names[int(np.argmin(widths > 1e-140))]!r} does not vary in {len(values)} "
             "sample(s), so its precision would be infinite."
         )
-    unit, totals = np.where(seen, (values - lowest) / widths, 0), weights @ seen
-    centres = weights @ unit / totals
-    spreads = np.sqrt(weights @ np.where(seen, unit - centres, 0) ** 2 / totals)
-    return lowest + centres * widths, spreads * widths
+    missing = np.isnan(values)
+    totals = weights @ ~missing if missing.any() else weights.sum()
+    values -= lowest
+    values /= widths
+    np.copyto(values, 0, where=missing)
+    centres = weights @ values / totals
+    values -= centres
+    np.copyto(values, 0, where=missing)
+    spreads = np.sqrt(np.einsum("i,ij,ij->j", weights, values, values) / totals)
+    values /= spreads
+    np.copyto(values, np.nan, where=missing)
+    return values, lowest + centres * widths, spreads * widths

@@ -35,6 +35,11 @@ def with_values(matrix: Any, values: np.ndarray) -> Any:
     return sparse.csr_array((values, matrix.indices, matrix.indptr), matrix.shape)
 
 
+def is_dense(matrix: Any) -> bool:
+    """Whether a product with all its cells, by BLAS, beats one with only its entries."""
+    return matrix.shape[0] ** 2 <= 30 * matrix.nnz
+
+
 def batches(n_rows: int, entries: int) -> list[slice]:
     """Runs of rows that are few enough to factorise together, at `entries` for each."""
     size = max(1, BATCH_ENTRIES // entries)
@@ -139,15 +144,17 @@ class Holes:
 
     All rows' cells make one Gaussian whose precision is block diagonal, so one factorisation serves
     any mix of patterns. `sources` is the entry of `matrix` behind each entry of that precision.
+    The rows are filled in where they lie.
     """
 
     def __init__(self, matrix: Any, centred: np.ndarray) -> None:
         self.matrix, self.missing = matrix, np.isnan(centred)
-        self.filled = np.where(self.missing, 0.0, centred)
-        self.rows, columns = np.nonzero(self.missing)
+        self.filled = centred
         self.factor: Factor | None = None
-        if not (n := len(columns)):
+        if not self.missing.any():
             return
+        self.rows, columns = np.nonzero(self.missing)
+        self.filled[self.missing], n = 0, len(columns)
         numbers = np.full(centred.shape, -1)
         numbers[self.missing] = np.arange(n)
         degrees = np.diff(matrix.indptr)[columns]
@@ -158,16 +165,21 @@ class Holes:
         starts = offsets_of(np.bincount(cells[inside]))
         block = sparse.csr_array((matrix.data[self.sources], others[inside], starts), (n, n))
         self.factor = Factor(block)
-        self.filled[self.missing] = -self.factor.solve((self.filled @ matrix)[self.missing])
+        self.filled[self.missing] = -self.factor.solve(self.pulls()[self.missing])
+
+    def pulls(self) -> np.ndarray:
+        """The rows times the matrix."""
+        worth_copying = len(self.filled) >= 16 and is_dense(self.matrix)
+        return self.filled @ (self.matrix.toarray() if worth_copying else self.matrix)
 
     def log_densities(self, log_determinant: float) -> np.ndarray:
         """Of each row's observed cells: the filled row's density over that of its filling."""
-        n_seen = (~self.missing).sum(axis=1)
-        squares = np.einsum("ij,ij->i", self.filled @ self.matrix, self.filled)
-        twice = log_determinant - squares - n_seen * LOG_2PI
+        n_rows, n = self.filled.shape
+        twice = log_determinant - n * LOG_2PI - np.einsum("ij,ij->i", self.pulls(), self.filled)
         if self.factor:
-            twice -= np.bincount(self.rows, self.factor.log_pivots, len(twice))
-        return np.where(n_seen > 0, twice / 2, 0.0)
+            twice -= np.bincount(self.rows, self.factor.log_pivots - LOG_2PI, n_rows)
+            twice[self.missing.all(axis=1)] = 0
+        return twice / 2
 
     def variances(self) -> np.ndarray:
         variances = np.zeros(self.filled.shape)
@@ -185,11 +197,11 @@ class Holes:
         """Weighted sums of the expected cells, then of their products at the matrix's entries."""
         matrix, weighted = self.matrix, self.filled * weights[:, None]
         rows, columns = rows_of(matrix), matrix.indices
-        if matrix.shape[0] ** 2 <= 50 * matrix.nnz:
+        if is_dense(matrix):
             products = (weighted.T @ self.filled)[rows, columns]
         else:
             products = np.einsum("ij,ij->j", weighted[:, rows], self.filled[:, columns])
         if self.factor:
             spread = weights[self.owners] * self.factor.covariances
             products += np.bincount(self.sources, spread, matrix.nnz)
-        return np.concatenate([weighted.sum(axis=0), products])
+        return np.concatenate([weights @ self.filled, products])
