@@ -34,6 +34,8 @@ cdef class Ascent:
     cdef const double[::1] tables
     cdef double[::1] q
     cdef uint8_t[::1] potts
+    cdef double[::1] moved  # each variable's changes since it last woke its neighbours
+    cdef uint8_t[::1] awake
     cdef intp largest
 
     def __cinit__(self, Graph graph not None, unary, tables, q):
@@ -44,6 +46,7 @@ cdef class Ascent:
         require(len(q) == graph.n_states, "q")
         self.graph, self.unary, self.tables, self.q = graph, unary, tables, q
         self.potts, self.largest = np.zeros(graph.n_factors, dtype=np.uint8), 1
+        self.moved, self.awake = np.zeros(graph.n_variables), np.ones(graph.n_variables, np.uint8)
         for f in range(graph.n_factors):
             at, table = graph.scope_offsets[f], &self.tables[graph.table_starts[f]]
             size = graph.sizes[graph.scopes[at]]
@@ -94,24 +97,35 @@ cdef class Ascent:
                     mean += weigh(spare[n_before + j], table[(i * size + s) * n_after + j])
                 logs[s] += spare[i] * mean
 
-    def update(self, const int32_t[::1] variables, double cutoff):
+    cdef inline void wake_neighbours(self, intp v) noexcept nogil:
+        cdef intp link, f, at
+        for link in range(self.graph.link_offsets[v], self.graph.link_offsets[v + 1]):
+            f = self.graph.links[link]
+            for at in range(self.graph.scope_offsets[f], self.graph.scope_offsets[f + 1]):
+                self.awake[self.graph.scopes[at]] = True
+
+    def update(self, const int32_t[::1] variables, double cutoff, double tol, bint skipping):
         """Give each in turn its best distribution. Returns the largest change.
 
-        States with no more than `cutoff` times the best one's probability get none.
+        States with no more than `cutoff` times the best one's probability get none. With
+        `skipping`, a variable is left alone until a neighbour has moved by `tol`.
         """
         cdef Graph graph = self.graph
         cdef Arena arena = Arena()
         cdef double* logs = arena.doubles(graph.widest)
         cdef double* spare = arena.doubles(self.largest + 1)
         cdef double* own
-        cdef double top, mass, change = 0
+        cdef double top, mass, change, most = 0
         cdef intp i, v, s, link, size, best
         for i in range(variables.shape[0]):
             require(0 <= variables[i] < graph.n_variables, "variables")
         with nogil:
             for i in range(variables.shape[0]):
                 v = variables[i]
-                size, own, best, mass = graph.sizes[v], &self.q[graph.offsets[v]], 0, 0
+                if skipping and not self.awake[v]:
+                    continue
+                size, own = graph.sizes[v], &self.q[graph.offsets[v]]
+                best, mass, change = 0, 0, 0
                 copy(logs, &self.unary[graph.offsets[v]], size)
                 for link in range(graph.link_offsets[v], graph.link_offsets[v + 1]):
                     self.add_factor(graph.links[link], v, logs, spare)
@@ -127,7 +141,12 @@ cdef class Ascent:
                 for s in range(size):
                     change = larger(fabs(logs[s] / mass - own[s]), change)
                     own[s] = logs[s] / mass
-        return change
+                self.moved[v] += change
+                if self.moved[v] >= tol:
+                    self.wake_neighbours(v)
+                    self.moved[v] = 0
+                self.awake[v], most = False, larger(change, most)
+        return most
 
     def bound(self, double[::1] counts=None):
         """The lower bound on log Z. It also adds the factors' marginals to any `counts`."""

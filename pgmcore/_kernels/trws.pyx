@@ -27,12 +27,16 @@ cdef inline double highest(const double* values, intp n) noexcept nogil:
 
 
 cdef class Passes:
-    """`potts` marks the factors whose table has one value on its diagonal and a lower one off."""
+    """`potts` marks the factors whose table has one value on its diagonal and a lower one off.
+
+    A pass takes the variables in the given `order`.
+    """
 
     cdef Graph graph
     cdef Arena arena
     cdef const double[::1] unary, tables
     cdef const uint8_t[::1] potts
+    cdef const int32_t[::1] order, ranks
     cdef int32_t[::1] states
     cdef intp* places  # of the message to the variable at each place in the scopes
     cdef double* messages
@@ -41,11 +45,13 @@ cdef class Passes:
 
     def __cinit__(
         self, Graph graph not None, const double[::1] unary, const double[::1] tables,
-        const uint8_t[::1] potts,
+        const uint8_t[::1] potts, const int32_t[::1] order,
     ):
         cdef intp f, at, size = 0
         graph.check(unary, tables)
         require(len(potts) == graph.n_factors, "potts")
+        require(np.array_equal(np.bincount(order), np.ones(graph.n_variables)), "order")
+        self.order, self.ranks = order, np.argsort(order).astype(np.int32)
         self.graph, self.unary, self.tables, self.potts = graph, unary, tables, potts
         self.arena, self.states = Arena(), np.zeros(graph.n_variables, dtype=np.int32)
         self.places = self.arena.indices(2 * graph.n_factors)
@@ -59,13 +65,13 @@ cdef class Passes:
         self.belief, self.cavity = self.arena.zeros(graph.widest), self.arena.zeros(graph.widest)
 
     def run(self, intp start, intp stop, bint backward):
-        """Pass over these variables, choosing their states. Returns their part of the bound."""
+        """Pass over this part of the order, choosing states. Returns its part of the bound."""
         require(0 <= start <= stop <= self.graph.n_variables, "variables")
         cdef intp i, v
         cdef double bound = 0
         with nogil:
             for i in range(stop - start):
-                v = stop - 1 - i if backward else start + i
+                v = self.order[stop - 1 - i if backward else start + i]
                 self.decide(v, backward)
                 bound += self.visit(v, backward)
         return bound
@@ -77,6 +83,9 @@ cdef class Passes:
         cdef intp f = self.graph.links[link]
         return 2 * f + (self.graph.scopes[2 * f] != v)
 
+    cdef inline bint is_ahead(self, intp u, intp v, bint backward) noexcept nogil:
+        return (self.ranks[u] < self.ranks[v]) == backward
+
     cdef void decide(self, intp v, bint backward) noexcept nogil:
         # The best state given the states behind and the messages from ahead.
         cdef intp link, at, u, s, best = 0, size = self.graph.sizes[v]
@@ -85,7 +94,7 @@ cdef class Passes:
         for link in range(self.graph.link_offsets[v], self.graph.link_offsets[v + 1]):
             at = self.place_of(v, link)
             u, table = self.graph.scopes[at ^ 1], &self.tables[self.graph.table_starts[at // 2]]
-            if (u < v) == backward:
+            if self.is_ahead(u, v, backward):
                 add(self.belief, self.messages + self.places[at], size)
             elif at & 1:
                 add(self.belief, table + self.states[u] * size, size)
@@ -106,7 +115,7 @@ cdef class Passes:
         for link in range(first, last):
             at = self.place_of(v, link)
             add(belief, self.messages + self.places[at], size)
-            ahead += (self.graph.scopes[at ^ 1] < v) == backward
+            ahead += self.is_ahead(self.graph.scopes[at ^ 1], v, backward)
         cdef double bound = highest(belief, size)
         cdef double share = 1.0 / max(ahead, last - first - ahead, 1)
         if bound == -INFINITY:
@@ -115,7 +124,7 @@ cdef class Passes:
             belief[s] = share * (belief[s] - bound)
         for link in range(first, last):
             at = self.place_of(v, link)
-            if (self.graph.scopes[at ^ 1] < v) == backward:
+            if self.is_ahead(self.graph.scopes[at ^ 1], v, backward):
                 back = self.messages + self.places[at]
                 for s in range(size):
                     self.cavity[s] = belief[s] - back[s] if belief[s] > -INFINITY else -INFINITY

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import partial
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -94,16 +95,16 @@ class MeanField(Engine):
     def _ascend(
         self, ascent: Ascent, workers: Workers, max_iter: int, cutoff: float = 0.0
     ) -> tuple[bool, int]:
-        """Whether it converged, and the sweeps."""
+        """Whether it converged, and the sweeps. These skip what has settled, but not the last."""
+        skipping = False
         with Progress(self.verbose, max_iter, "Mean field") as progress:
             for n_iter in range(1, max_iter + 1):
-                change = max(
-                    max(workers.map(lambda part: ascent.update(part, cutoff), parts))
-                    for parts in self._stages
-                )
+                update = partial(ascent.update, cutoff=cutoff, tol=self.tol / 4, skipping=skipping)
+                change = max(max(workers.map(update, parts)) for parts in self._stages)
                 progress.advance(residual=change)
-                if change < self.tol:
+                if change < self.tol and not skipping:
                     return True, n_iter
+                skipping = change >= self.tol and not cutoff
         return False, max_iter
 
     def _starts(self, evidence: Evidence, workers: Workers) -> Iterator[np.ndarray]:

@@ -6,6 +6,8 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from scipy.sparse import csr_array
+from scipy.sparse.csgraph import reverse_cuthill_mckee
 
 from pgmcore._checks import check_integer, check_real
 from pgmcore._kernels.trws import Passes
@@ -39,7 +41,7 @@ class BoundedAssignment(Assignment):
 class TRWS(ModeEngine):
     """`map` for any pairwise tables, with an upper bound on the best log-weight.
 
-    An iteration passes over the variables in their order, and back. The bound never rises, and
+    An iteration passes over the variables, and back. The bound never rises, and
     the result is the best assignment of any pass. Potts tables cost O(K) a message.
 
     Parameters
@@ -61,6 +63,7 @@ class TRWS(ModeEngine):
         self._potts = np.zeros(len(self._edges), dtype=np.uint8)
         for run, tables, which in self._tables():
             self._potts[run] = is_potts(tables)[which]
+        self._order = pass_order(self._edges, len(self._pairs.variables))
 
     def map(self, evidence: Any = None) -> BoundedAssignment:
         """The best assignment found, with `upper_bound`, `converged` and `n_iter`."""
@@ -79,7 +82,7 @@ class TRWS(ModeEngine):
 
     def _solve(self, evidence: Evidence) -> BoundedAssignment:
         graph, unary, n = self._pairs, self._unary(evidence), len(self._pairs.variables)
-        passes = Passes(graph.structure, unary, graph.tables, self._potts)
+        passes = Passes(graph.structure, unary, graph.tables, self._potts, self._order)
         parts = split(n, 20 + graph.structure.n_visits / n)  # short enough for Ctrl-C
         codes, best, bounds = passes.current(), -np.inf, []
         with Progress(self.verbose, self.max_iter, "TRW-S") as progress:
@@ -104,3 +107,20 @@ class TRWS(ModeEngine):
         return BoundedAssignment(
             graph.variables, codes, best, exact, max(bound, best), converged, len(bounds)
         )
+
+
+def pass_order(edges: np.ndarray, n: int) -> np.ndarray:
+    """The variables' own order or a breadth-first one, whichever covers the edges in fewer chains.
+
+    A pass carries news to the end of a chain that rises in the order, and no further.
+    """
+
+    def count_chains(order: np.ndarray) -> int:
+        ends = np.sort(order.argsort()[edges], axis=1)
+        return abs(
+            np.bincount(ends[:, 0], minlength=n) - np.bincount(ends[:, 1], minlength=n)
+        ).sum()
+
+    joined = csr_array((np.ones(len(edges), dtype=bool), tuple(edges.T)), (n, n))
+    orders = np.arange(n), reverse_cuthill_mckee(joined)
+    return min(orders, key=count_chains).astype(np.int32)

@@ -213,3 +213,14 @@ def test_threads_do_not_change_a_result(rng, kind, settings):
 def test_a_bad_setting_is_named(kind, setting):
     with pytest.raises(ValueError, match=next(iter(setting))):
         kind(FactorGraph([2]), **setting)
+
+
+def test_mean_field_ends_at_a_fixed_point_of_every_variable(rng):
+    unary, edges = rng.normal(size=(900, 3)), lattice(30)
+    tables = rng.normal(size=(len(edges), 3, 3))
+    beliefs = MeanField(FactorGraph.from_pairwise(unary, edges, tables), tol=1e-9).infer()
+    q, logs = beliefs.to_array(), unary.copy()
+    np.add.at(logs, edges[:, 0], np.einsum("eab,eb->ea", tables, q[edges[:, 1]]))
+    np.add.at(logs, edges[:, 1], np.einsum("eab,ea->eb", tables, q[edges[:, 0]]))
+    assert beliefs.converged
+    assert_allclose(q, softmax(logs, axis=1), rtol=0, atol=1e-8)

@@ -81,3 +81,13 @@ def test_pairwise_engines_count_a_networks_roots():
         assert_allclose(mode.log_weight, np.log(0.36))
     draws = SwendsenWang(network, random_state=0).sample(2000, {"b": 0}, thin=10)
     assert abs(draws[:, 0].mean() - 0.8) < 5 * np.sqrt(0.8 * 0.2 / 2000)
+
+
+def test_a_chain_in_any_numbering_is_solved_at_once(rng):
+    names = rng.permutation(300)
+    graph = FactorGraph.from_pairwise(
+        rng.normal(size=(300, 3)), np.c_[names[:-1], names[1:]], 4 * np.eye(3)
+    )
+    mode = TRWS(graph, max_iter=1).map()
+    assert mode.exact
+    assert_allclose(mode.log_weight, JunctionTree(graph).map().log_weight)

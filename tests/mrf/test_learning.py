@@ -211,3 +211,17 @@ def test_annealing_gives_marginals_and_a_mode(rng):
     exact = JunctionTree(model)
     assert_allclose(ours.infer({0: 1}).to_array(), exact.infer({0: 1}).to_array(), atol=0.07)
     assert ours.map({0: 1}) == exact.map({0: 1})
+
+
+def test_a_machines_queries_are_its_graphs(rng):
+    model = RestrictedBoltzmannMachine.from_params(
+        components=rng.normal(size=(3, 5)),
+        intercept_visible=rng.normal(size=5),
+        intercept_hidden=rng.normal(size=3),
+    )
+    X, exact = rng.integers(2, size=(6, 5)).astype(float), JunctionTree(model)
+    X[::2, 1:3] = np.nan
+    for row, marginals, filled in zip(X, model.predict_proba(X), model.predict(X)):
+        evidence = np.append(row, [np.nan] * 3)
+        assert_allclose(marginals, exact.infer(evidence).to_array(), atol=1e-14)
+        assert (filled == exact.map(evidence, range(5)).to_array()).all()

@@ -188,3 +188,21 @@ def test_a_sampler_follows_the_models_seed(rng):
 def test_names_are_one_for_each_column_in_order(names):
     with pytest.raises(ValueError, match="names must"):
         IsingModel.from_params(fields=[0, 1], edges=[], couplings=0, names=names)
+
+
+def test_complete_rows_among_gappy_ones_are_certain(rng):
+    X = rng.integers(3, size=(60, 4)).astype(float)
+    model = MarkovRandomField().fit(X)
+    X[::2, 3] = np.nan
+    found = model.predict_proba(X)
+    assert (found[1::2] == np.eye(3)[X[1::2].astype(int)]).all()
+    for row, own in zip(X[::2, :3].astype(int), found[::2]):
+        assert_allclose(own, JunctionTree(model).infer(dict(enumerate(row))).to_array())
+
+
+def test_scores_follow_a_refit(rng):
+    model, rows = IsingModel(), list(np.ndindex(2, 2, 2))
+    for share in (0.2, 0.5):
+        model.fit((rng.random((100, 3)) < share).astype(int))
+        for _ in range(2):
+            assert_allclose(np.exp(model.score_samples(rows)).sum(), 1)
