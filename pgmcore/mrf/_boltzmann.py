@@ -193,7 +193,7 @@ class RestrictedBoltzmannMachine(ClassNamePrefixFeaturesOutMixin, TransformerMix
     def _hidden_given(self, visible: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The hidden units' chances; and the rows with missing cells, for which they are wrong."""
         _, b, W = self._parts()
-        return chance(b + visible.astype(float) @ W.T), (visible < 0).any(axis=1)
+        return chance(b + visible.astype(float) @ W.T), visible.min(axis=1) < 0
 
     def _complete(self, codes: np.ndarray, queries: RowQueries) -> np.ndarray:
         if (gappy := (codes[:, : self.n_features_in_] < 0).any(axis=1)).any():
