@@ -24,6 +24,12 @@ def row_cost(emission: Emission) -> float:
     return emission.cost + 2 + emission.n_components
 
 
+def row_ranges(emission: Emission, passes: int = 1, result_size: int = 0) -> list[tuple[int, int]]:
+    """The rows of each task. A block of a few costs as much as one of dozens, so it has dozens."""
+    cost = passes * row_cost(emission)
+    return split(emission.n_rows, cost, max(result_size, int(6 * cost)))
+
+
 def impossible_row(row: int) -> ImpossibleEvidenceError:
     return ImpossibleEvidenceError(f"Row {row} has probability zero under every component.")
 
@@ -31,12 +37,12 @@ def impossible_row(row: int) -> ImpossibleEvidenceError:
 def run_query(
     kernel: Callable[..., int],
     emission: Emission,
-    weights: np.ndarray,
+    weights: np.ndarray | None,
     out: np.ndarray,
     workers: Workers,
 ) -> np.ndarray:
     """Fill `out` by one of `_kernels.mixture`'s queries."""
-    tasks = split(emission.n_rows, row_cost(emission))
+    tasks = row_ranges(emission)
     for row in workers.map(lambda rows: kernel(emission, weights, out, *rows), tasks):
         if row >= 0:
             raise impossible_row(row)

@@ -11,7 +11,7 @@ from pgmcore._frames import label_array, make_output
 from pgmcore._table import Table
 from pgmcore.families import Family
 
-BLOCK_CELLS = 1 << 18
+BLOCK_CELLS = 1 << 16
 
 
 def impute(family: Family, X: Any, table: Table, shares: np.ndarray, return_variance: bool) -> Any:
@@ -53,12 +53,28 @@ def find_holes(table: Table) -> tuple[Table, np.ndarray]:
 
 
 def gappy_rows(holes: np.ndarray) -> list[np.ndarray]:
-    rows, size = np.flatnonzero(holes.any(axis=1)), max(256, BLOCK_CELLS // holes.shape[1])
+    rows = np.flatnonzero(holes.any(axis=1) if holes.any() else [])
+    size = max(256, BLOCK_CELLS // holes.shape[1])
     return [rows[start : start + size] for start in range(0, len(rows), size)]
 
 
 def merge(X: Any, table: Table, holes: np.ndarray, blocks: list[Any]) -> Any:
     """The caller's columns, with the values of `blocks[block][column]` in their holes."""
+    if table.labels or not all(isinstance(b, np.ndarray) and b.dtype != object for b in blocks):
+        return make_output(merge_columns(table, holes, blocks), table.backend, X)
+    filled = table.values.astype(np.result_type(table.values, *{b.dtype for b in blocks}))
+    remaining = np.flatnonzero(holes.any(axis=1) if blocks else [])
+    for block in blocks:
+        rows, remaining = np.split(remaining, [block.shape[1]])
+        filled[rows] = np.where(holes[rows], block.T, filled[rows])
+    if table.backend is None:
+        return filled
+    columns = zip(table.names, holes.any(axis=0), filled.T, table.values.T)
+    return make_output({c: new if gap else old for c, gap, new, old in columns}, table.backend, X)
+
+
+def merge_columns(table: Table, holes: np.ndarray, blocks: list[Any]) -> dict[Any, np.ndarray]:
+    """For columns of several types."""
     columns, gappy = {}, holes.any(axis=1)
     for c, name in enumerate(table.names):
         column, missing = table.values[:, c], holes[:, c]
@@ -73,4 +89,4 @@ def merge(X: Any, table: Table, holes: np.ndarray, blocks: list[Any]) -> Any:
             column = column.astype(np.result_type(column, values))
             column[missing] = values
         columns[name] = column
-    return make_output(columns, table.backend, X)
+    return columns

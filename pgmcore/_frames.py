@@ -16,6 +16,7 @@ import numpy as np
 Column: TypeAlias = tuple[np.ndarray, np.ndarray | None]  # values or codes, and any labels
 Matrix: TypeAlias = tuple[np.ndarray, dict[int, np.ndarray]]
 MISSING_TYPES = ("NoneType", "NAType", "NaTType")
+POLARS_FLOATS = ("Float64", "Float32")
 
 
 def is_missing(value: object) -> bool:
@@ -115,6 +116,11 @@ def read_frame(frame: nw.DataFrame) -> Matrix:
                 for _, series in native.items()
             ]
         )
+    if frame.implementation.is_polars():
+        native = frame.to_native()
+        dtype, *others = set(native.dtypes)
+        if not others and str(dtype) in POLARS_FLOATS:
+            return native.to_numpy(), {}
     return join([_read_series(series) for series in frame.iter_columns()])
 
 
@@ -160,25 +166,27 @@ def make_output(
     if backend is None:
         return stack_labels(list(columns.values()))
     data = {name: own.tolist() if own.dtype == object else own for name, own in columns.items()}
-    frame, model = nw.from_dict(data, backend=backend), as_frame(like)
-    result = frame.to_native()
-    if model is None or model.implementation != frame.implementation:
+    library, model = nw.Implementation.from_backend(backend), as_frame(like)
+    if library.is_pandas():
+        result = library.to_native_namespace().DataFrame(data)
+    else:
+        result = nw.from_dict(data, backend=backend).to_native()
+    if model is None or model.implementation != library:
         return result
     kept = [
         name
-        for name, dtype in model.schema.items()
-        if same_types and name in columns and _holds(dtype, columns[name])
+        for name, dtype in (model.schema.items() if same_types else ())
+        if name in columns and _holds(dtype, columns[name])
     ]
     types = {name: like[name].dtype for name in kept}
-    if model.implementation.is_pandas_like():
+    if not library.is_pandas_like():
+        return result.cast(types) if library.is_polars() else result
+    for name, dtype in types.items():
         # In pandas, even an unordered type lists its categories.
-        types = {
-            name: dtype
-            for name, dtype in types.items()
-            if dtype.name != "category" or result[name].isin(dtype.categories).all()
-        }
-        return result.astype(types).set_axis(like.index)
-    return result.cast(types) if model.implementation.is_polars() else result
+        if dtype.name != "category" or result[name].isin(dtype.categories).all():
+            result[name] = result[name].astype(dtype)
+    result.index = like.index
+    return result
 
 
 def _holds(dtype: Any, values: np.ndarray) -> bool:

@@ -90,7 +90,8 @@ class Table:
                 columns = kernel.DenseColumns(self.values.data[:, None].astype(float, copy=False))
             else:
                 columns = kernel.DenseColumns(np.zeros((1, 1)))
-            parts = workers.map(columns.scan, split(columns.n_rows, 0.5 * columns.n_columns))
+            tasks = split(columns.n_rows, 0.5 * columns.n_columns, 4 * columns.n_columns)
+            parts = workers.map(columns.scan, tasks)
             flags, self._highest = parts[0]
             for more, highest in parts[1:]:
                 flags |= more

@@ -8,10 +8,9 @@ from typing import Self
 import numpy as np
 
 from pgmcore._arrays import spread_sample
-from pgmcore._components import impossible_row, row_cost
+from pgmcore._components import impossible_row, row_ranges
 from pgmcore._em.problem import ComponentProblem, Run, repeats
 from pgmcore._kernels import mixture
-from pgmcore._threads import split
 from pgmcore.families._base import labelled_sample
 
 
@@ -39,7 +38,7 @@ class MixtureProblem(ComponentProblem):
                 raise impossible_row(impossible)
             return sums
 
-        tasks = split(emission.n_rows, 2 * row_cost(emission), emission.n_statistics)
+        tasks = row_ranges(emission, 2, emission.n_statistics)
         return self.workers.sum(task, tasks)
 
     def sample(self, n_rows: int, phase: float = 0.0) -> Self:

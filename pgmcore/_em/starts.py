@@ -2,13 +2,14 @@
 
 No one clustering suits all data: k-means cuts across long thin clusters, and a regime may show
 only in a moving average. So the default start is the winner of a tournament. Clusterings from
-several views of a sample each get a few EM iterations, and the best third get more.
+several views of a sample each get a few EM iterations, and the best third get more. Random
+ones fill the spare places, unless the first clusters already stand well apart.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterator
-from itertools import islice
+from itertools import chain, islice
 
 import numpy as np
 
@@ -18,6 +19,7 @@ from pgmcore._kernels.kmeans import KMeans
 
 METHODS = ("auto", "kmeans", "k-means++", "random", "random_from_data")
 MOST_WHITENED = 32  # columns
+SETTLED = 1e-5  # a run in the tournament stops when an iteration gains less for each row
 
 
 def find_starts(problem: ComponentProblem, method: str, rng: np.random.Generator) -> list[Run]:
@@ -36,26 +38,53 @@ def find_starts(problem: ComponentProblem, method: str, rng: np.random.Generator
         labels = np.zeros(len(sample.data), dtype=np.intp)
         if K > 1:
             mixture.most_probable(family._emission(sample.data), None, labels, 0, len(labels))
-        partitions = [np.maximum(labels, 0)]
+        runs = [sample.start(np.maximum(labels, 0))]
     else:
-        weights = sample.row_weights()
-        points = family._coordinates(sample.data, weights, rng)
-        if method != "auto":
-            partitions = [cluster(KMeans(points, weights, K), method, rng)]
-        elif family._has_given_values():
-            # Clusters have no numbers, so each pairing with the given values is a start too.
-            found = islice(candidates(sample, points, weights, rng), 4)
-            partitions = [(labels + shift) % K for labels in found for shift in range(min(K, 4))]
-        else:
-            entrants = int(max(1, min(2000 / per_component * max(size / limit, 1), 2 * K, 8)))
-            partitions = distinct(islice(candidates(sample, points, weights, rng), entrants))
-        partitions = [sample.arrange(labels) for labels in partitions]
-    runs = [*sample.own_starts(), *map(sample.start, partitions)]
+        entrants = int(max(1, min(2000 / per_component * max(size / limit, 1), 2 * K, 8)))
+        partitions = find_partitions(sample, method, entrants, rng)
+        runs = [sample.start(sample.arrange(labels)) for labels in partitions]
+    runs[:0] = sample.own_starts()
     overfits = runs[1:] and not problem.is_all(sample) and family._n_statistics() > limit / 10
     runs = tournament(sample, runs, problem.sample(4 * limit, 0.5) if overfits else None)
     for run in () if problem.is_all(sample) else runs:
         problem.soften(run)
     return runs
+
+
+def find_partitions(
+    problem: ComponentProblem, method: str, most: int, rng: np.random.Generator
+) -> list[np.ndarray]:
+    family, weights = problem.family, problem.row_weights()
+    K, points = family.n_components_, condense(family._coordinates(problem.data, weights, rng))
+    kmeans = KMeans(points, weights, K)
+    if method != "auto":
+        return [cluster(kmeans, method, rng)]
+    planned, spare = planned_clusters(problem, kmeans, points, rng), spare_clusters(kmeans, rng)
+    if family._has_given_values():
+        # Clusters have no numbers, so each pairing with the given values is a start too.
+        first = islice(chain(planned, spare), 4)
+        return [(labels + shift) % K for labels in first for shift in range(min(K, 4))]
+    found = list(islice(planned, most))
+    if len(found) < most and not stands_apart(problem, found[0]):
+        found += islice(spare, most - len(found))
+    return distinct(found)
+
+
+def stands_apart(problem: ComponentProblem, labels: np.ndarray) -> bool:
+    """Whether these clusters are so far apart that EM has nothing to change."""
+    run = problem.start(problem.arrange(labels))
+    problem.iterate(run, 2, SETTLED)
+    return run.converged and not problem.is_collapsed(run)
+
+
+def condense(points: np.ndarray) -> np.ndarray:
+    """A few points in very many dimensions, with the same distances in fewer."""
+    n, D = points.shape
+    if not n <= 1000 <= D or 2 * n > D:
+        return points
+    centred = points - points[0]
+    squares, axes = np.linalg.eigh(centred @ centred.T)
+    return axes * np.sqrt(np.where(squares > 1e-14 * squares[-1], squares, 0))
 
 
 def tournament(
@@ -69,12 +98,12 @@ def tournament(
     reserves: list[Run] = []
     while len(runs) > 1:
         for run in runs:
-            problem.iterate(run, n_iter, 1e-5)
+            problem.iterate(run, n_iter, SETTLED)
         if larger is not None:
             runs = [Run(run.family, run.tables) for run in runs]
             for run in runs:
                 larger.soften(run)
-                larger.iterate(run, 2, 1e-5)
+                larger.iterate(run, 2, SETTLED)
             problem, larger, n_iter = larger, None, 3
         ranked = sorted(((problem.rank(run), run) for run in runs), key=lambda pair: pair[0])
         kept = max(1, (len(runs) + 1) // 3)
@@ -95,18 +124,18 @@ def cluster(kmeans: KMeans, method: str, rng: np.random.Generator) -> np.ndarray
     return kmeans.clusters()
 
 
-def candidates(
-    problem: ComponentProblem, points: np.ndarray, weights: np.ndarray, rng: np.random.Generator
+def planned_clusters(
+    problem: ComponentProblem, kmeans: KMeans, points: np.ndarray, rng: np.random.Generator
 ) -> Iterator[np.ndarray]:
-    K = problem.family.n_components_
-    kmeans = KMeans(points, weights, K)
+    K, weights = kmeans.K, problem.row_weights()
     n_tries = 3 if points.shape[1] > 12 else 1  # seeding says little in many dimensions
     tries = [(cluster(kmeans, "kmeans", rng), kmeans.inertia()) for _ in range(n_tries)]
     yield min(tries, key=lambda pair: pair[1])[0]
-    for view in problem.views(points):
+    for view in chain(problem.views(points), least_normal(points, weights)):
         yield cluster(KMeans(view, weights, K), "kmeans", rng)
-    for view in least_normal(points, weights):
-        yield cluster(KMeans(view, weights, K), "kmeans", rng)
+
+
+def spare_clusters(kmeans: KMeans, rng: np.random.Generator) -> Iterator[np.ndarray]:
     while True:
         yield cluster(kmeans, "k-means++", rng)
         yield cluster(kmeans, "random_from_data", rng)
@@ -137,7 +166,7 @@ def least_normal(points: np.ndarray, weights: np.ndarray) -> Iterator[np.ndarray
     yield white * np.minimum(abs(kurtosis - 3), 2)
 
 
-def distinct(partitions: Iterator[np.ndarray]) -> list[np.ndarray]:
+def distinct(partitions: list[np.ndarray]) -> list[np.ndarray]:
     """The partitions that differ by more than the numbering of their clusters."""
     found: dict[bytes, np.ndarray] = {}
     for labels in partitions:

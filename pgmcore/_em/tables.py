@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -23,7 +24,7 @@ class TablePrior:
 
     def update(self, counts: np.ndarray, rng: Any) -> tuple[np.ndarray, Simplices]:
         """The table for the next E-step, and the posterior."""
-        posterior = self.law().after(self.arrange(counts))
+        posterior = self.law.after(self.arrange(counts))
         logs = posterior.estimate(self.method, rng)[1]
         table = np.exp(self.compose(np.where(logs > -np.inf, np.maximum(logs, -600), logs)))
         return table, posterior
@@ -31,7 +32,7 @@ class TablePrior:
     def objective(self, posterior: Simplices) -> float:
         logs = posterior.estimate(self.method, None)[1]
         spent = posterior.log_density(logs) if self.method == "variational" else 0.0
-        return self.law().log_density(logs) - spent
+        return self.law.log_density(logs) - spent
 
     def mean(self, posterior: Simplices) -> np.ndarray:
         table = np.exp(self.compose(log(posterior.estimate("mean", None)[0])))
@@ -45,6 +46,7 @@ class TablePrior:
         cycle, swap = np.roll(np.arange(K), 1), np.r_[np.arange(K)[1::-1], 2:K]
         return all((reorder(own, order) == own).all() for order in (cycle, swap))
 
+    @cached_property
     def law(self) -> Simplices:
         return Simplices(self.arrange(self.concentration), np.array([0, len(self.concentration)]))
 
@@ -67,15 +69,20 @@ class StickPrior(TablePrior):
     def is_exchangeable(self) -> bool:
         return False
 
+    @cached_property
     def law(self) -> Simplices:
         rest = np.append(self.concentration[:-1], 0)
         return Simplices(np.array([np.ones(len(rest)), rest]), PAIR)
 
     def arrange(self, counts: np.ndarray) -> np.ndarray:
-        return np.array([counts, np.append(np.cumsum(counts[:0:-1])[::-1], 0)])
+        pairs = np.zeros((2, len(counts)))
+        pairs[0], pairs[1, :-1] = counts, counts[:0:-1].cumsum()[::-1]
+        return pairs
 
     def compose(self, logs: np.ndarray) -> np.ndarray:
-        return logs[0] + np.append(0, np.cumsum(logs[1, :-1]))
+        table = logs[0].copy()
+        table[1:] += logs[1, :-1].cumsum()
+        return table
 
 
 def reorder(table: np.ndarray, order: np.ndarray) -> np.ndarray:

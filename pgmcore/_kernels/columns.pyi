@@ -10,6 +10,8 @@ LARGEST: float
 class Columns:
     n_rows: int
     n_columns: int
+    @property
+    def has_long_rows(self) -> bool: ...
 
 class DenseColumns(Columns):
     def __init__(self, array: np.ndarray) -> None: ...

@@ -25,6 +25,7 @@ cdef enum:
 cdef enum:
     LINE = 256  # values scanned at a time
     AHEAD = 16  # rows between a prefetch and its use
+    LONG_ROW = 512  # columns
 
 DTYPES = {np.dtype(code): kind for kind, code in enumerate("f8 f4 i8 i4 i2 i1 u1".split())}
 MISSING, HUGE, NEGATIVE, FRACTIONAL = 1, 2, 4, 8
@@ -34,6 +35,11 @@ LARGEST = largest
 
 
 cdef class Columns:
+    @property
+    def has_long_rows(self):
+        """Whether a kernel does better to `read` stretches of single rows than whole blocks."""
+        return False
+
     cdef bint load(self, Block* block) noexcept nogil:
         # Make the scratch begin with these rows, as [column, row]. True if any value is missing.
         if block.holder != <void*> self:
@@ -48,31 +54,58 @@ cdef class Columns:
         pass
 
 
-cdef inline int scan_line(const number* values, intp n, intp step, double* tops) noexcept nogil:
+cdef inline int scan_steps(const number* values, intp n, intp step, number* tops) noexcept nogil:
     cdef int64_t flags = 0
-    cdef double value, size, whole
+    cdef number value, least = 0
+    cdef double size, whole
     cdef intp i
     for i in range(n):
         value = values[i * step]
-        tops[i] = larger(value, tops[i])
-        flags |= <int64_t> (4 if value < 0 else 0)
+        tops[i] = value if value > tops[i] else tops[i]
         if number is double or number is float:
             size = fabs(value)
             whole = (size + 4503599627370496.0) - 4503599627370496.0
             flags |= <int64_t> (1 if value != value else 0) | <int64_t> (2 if size > largest else 0)
+            flags |= <int64_t> (4 if value < 0 else 0)
             flags |= <int64_t> (8 if (whole != size) & (size < 4503599627370496.0) else 0)
-    return flags
+        else:
+            least = value if value < least else least
+    return flags | (4 if least < 0 else 0)
+
+
+cdef int scan_line(const number* values, intp n, intp step, number* tops) noexcept nogil:
+    return scan_steps(values, n, 1, tops) if step == 1 else scan_steps(values, n, step, tops)
+
+
+cdef void start_tops(const number* values, intp n, intp step, number* tops) noexcept nogil:
+    cdef intp i
+    for i in range(n):
+        if number is double or number is float:
+            tops[i] = -INFINITY
+        else:
+            tops[i] = values[i * step]
+
+
+cdef double fold(const number* tops, intp n) noexcept nogil:
+    # The highest, by four chains that hide each other's latency.
+    cdef double highest[4]
+    cdef intp i, r
+    fill(highest, 4, tops[0])
+    for i in range(0, n, 4):
+        for r in range(4):
+            highest[r] = larger(tops[min(i + r, n - 1)], highest[r])
+    return larger(larger(highest[0], highest[1]), larger(highest[2], highest[3]))
 
 
 cdef inline int scan_rows(
-    const number* data, intp down, intp across, intp n, intp D, double* tops, double* highest
+    const number* data, intp down, intp across, intp n, intp D, number* tops, double* highest
 ) noexcept nogil:
     # Reads in the order of memory, in lines long enough to vectorise. `tops` has D + LINE places.
     cdef intp c, i, rows = min(n, LINE // D + 1) if down == D * across else 1
     cdef int flags = 0
     fill(highest, D, -INFINITY)
     if rows * D >= 8 and abs(across) <= abs(down):
-        fill(tops, rows * D, -INFINITY)
+        start_tops(data, rows * D, across, tops)
         for i in range((n + rows - 1) // rows):
             flags |= scan_line(data + i * rows * down, min(rows, n - i * rows) * D, across, tops)
         for i in range(rows):
@@ -80,12 +113,11 @@ cdef inline int scan_rows(
                 highest[c] = larger(tops[i * D + c], highest[c])
         return flags
     for c in range(D):
-        fill(tops, min(n, LINE), -INFINITY)
+        start_tops(data + c * across, min(n, LINE), down, tops)
         for i in range((n + LINE - 1) // LINE):
             flags |= scan_line(data + c * across + i * LINE * down, min(LINE, n - i * LINE), down,
                                tops)
-        for i in range(min(n, LINE)):
-            highest[c] = larger(tops[i], highest[c])
+        highest[c] = fold(tops, min(n, LINE))
     return flags
 
 
@@ -121,12 +153,30 @@ cdef inline void transpose(
                 out[c * stride + i + r] = rows[r][c * across]
 
 
+cdef inline void convert(const number* values, intp n, intp step, double* out) noexcept nogil:
+    cdef intp i
+    for i in range(n):
+        out[i] = values[i * step]
+
+
 cdef inline int visit(
     const number* data, intp down, intp across, intp D, Block* block, double* out
 ) noexcept nogil:
-    # Read the block's rows. If it has no row numbers, scan `n` rows from row `padded` instead.
+    # Read the block's rows. If it has no row numbers, scan `n` rows from row `padded` instead. If
+    # it has no stride, read a stretch of its first row: `n` values from column `padded`.
+    cdef intp c
     if not block.rows:
-        return scan_rows(data + block.padded * down, down, across, block.n, D, block.scratch, out)
+        return scan_rows(data + block.padded * down, down, across, block.n, D,
+                         <number*> block.scratch, out)
+    if not block.stride:
+        data += block.rows[0] * down + block.padded * across
+        if across == 1:
+            convert(data, block.n, 1, out)
+            for c in range(0, min(block.n, D - block.padded - block.n) * <intp> sizeof(number), 64):
+                prefetch(<const char*> (data + block.n) + c)
+        else:
+            convert(data, block.n, across, out)
+        return False
     transpose(data, down, across, D, block, out)
     return (number is double or number is float) and any_missing(out, D, block)
 
@@ -142,6 +192,10 @@ cdef class DenseColumns(Columns):
 
     def __dealloc__(self):
         PyBuffer_Release(&self.view)
+
+    @property
+    def has_long_rows(self):
+        return self.n_columns >= LONG_ROW and abs(self.view.strides[1]) <= 2048
 
     def scan(self, tuple rows):
         """Flags for the kinds of value in a range of rows, and each column's maximum."""

@@ -1,5 +1,6 @@
 """Discrete distributions: from counts to probabilities, and from uniform numbers to draws."""
 
+from libc.math cimport INFINITY, lgamma
 from libc.stdint cimport int32_t
 
 from pgmcore._kernels.common cimport intp, larger, require
@@ -43,6 +44,27 @@ def normalize_logs(logs, const intp[::1] offsets):
         for i in range(offsets[v], offsets[v + 1]):
             values[i] /= total
     return logs
+
+
+def log_dirichlet(
+    const double[:, :] concentration, const intp[::1] offsets, const double[:, :] logs
+):
+    """The total log-density of `families._laws.Simplices`. A zero counts as the least double."""
+    cdef intp v, i, k, K = concentration.shape[1]
+    cdef double own, total, result = 0
+    require(len(logs) == len(concentration) and logs.shape[1] == K, "logs")
+    for v in range(offsets.shape[0] - 1):
+        require(0 <= offsets[v] < offsets[v + 1] <= logs.shape[0], "offsets")
+        for k in range(K):
+            total = 0
+            for i in range(offsets[v], offsets[v + 1]):
+                own = concentration[i, k]
+                if own > 0:
+                    total += own
+                    result += (own - 1) * (logs[i, k] if logs[i, k] > -INFINITY else -745)
+                    result -= lgamma(own)
+            result += lgamma(total)
+    return result
 
 
 def first_best(const double[::1] values, const intp[::1] offsets):

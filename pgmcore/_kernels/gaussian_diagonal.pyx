@@ -5,14 +5,17 @@ sums of x - mean[k] and of its square. Deviations from the current mean lose no 
 origin.
 """
 
-from libc.math cimport M_PI
+from libc.math cimport M_PI, NAN
 
 from pgmcore._kernels.arena cimport Arena
 from pgmcore._kernels.columns cimport Columns
-from pgmcore._kernels.common cimport LANES, Block, intp, larger, require
+from pgmcore._kernels.common cimport LANES, Block, copy, fill, intp, larger, require
 from pgmcore._kernels.emission cimport Emission
 from pgmcore._kernels.products cimport add_moments, add_products, total
-from pgmcore._kernels.vecmath cimport log
+from pgmcore._kernels.vecmath cimport choose, log
+
+cdef enum:
+    STRETCH = 512  # columns of a long row that are read at a time
 
 
 cdef inline void add_tile(
@@ -42,6 +45,52 @@ cdef inline void add_tile(
             out[r * stride + lane] += tile[r][lane]
 
 
+cdef inline void add_stretches(
+    const double* x, intp n, const double* means, const double* curvatures,
+    const double* log_peaks, double* out,
+) noexcept nogil:
+    # One component's terms for four rows, with the column innermost.
+    cdef double tile[4][LANES]
+    cdef double sums[LANES]
+    cdef double value, deviation
+    cdef intp r, c, group, lane
+    for r in range(4):
+        for lane in range(LANES):
+            tile[r][lane] = 0
+    for group in range((n + LANES - 1) // LANES):
+        for r in range(4):
+            for lane in range(LANES):
+                c = group * LANES + lane
+                value = x[r * STRETCH + c]
+                deviation = value - means[c]
+                tile[r][lane] += choose(value == value,
+                                        deviation * curvatures[c] * deviation + log_peaks[c], 0)
+    for r in range(4):
+        copy(sums, tile[r], LANES)
+        out[r] += total(sums, LANES)
+
+
+cdef inline void accumulate_stretches(
+    const double* x, intp n, const double* means, const double* weights, intp D, double* sums
+) noexcept nogil:
+    # One component's statistics for four rows.
+    cdef double own[4]
+    cdef double value, deviation, weight, first, second
+    cdef intp r, c
+    copy(own, weights, 4)
+    for c in range(n if own[0] or own[1] or own[2] or own[3] else 0):
+        weight = first = second = 0
+        for r in range(4):
+            value = x[r * STRETCH + c]
+            deviation = choose(value == value, value - means[c], 0)
+            weight += choose(value == value, own[r], 0)
+            first += own[r] * deviation
+            second += own[r] * deviation * deviation
+        sums[c] += weight
+        sums[D + c] += first
+        sums[2 * D + c] += second
+
+
 cdef class DiagonalGaussian(Emission):
     """`offsets` add to the log-density of each component's cells."""
 
@@ -51,6 +100,7 @@ cdef class DiagonalGaussian(Emission):
     cdef double* curvatures       # -1 / (2 variance)
     cdef double* log_peaks        # each column's log-density at its mean
     cdef double* log_peak_totals
+    cdef bint by_rows             # a block of long rows would not stay in cache
 
     def __cinit__(
         self, Columns columns not None, const double[:, :] means, const double[:, :] variances,
@@ -59,11 +109,14 @@ cdef class DiagonalGaussian(Emission):
         cdef intp k, c, K = means.shape[0], D = columns.n_columns
         require(K > 0 and variances.shape[0] == K, "Gaussian components")
         require(means.shape[1] == D and variances.shape[1] in (1, D), "Gaussian columns")
-        self.describe(columns.n_rows, K, 3 * K * D, 2 * D, 0.4 * D + 0.05 * K * D)
+        self.by_rows = columns.has_long_rows
+        self.describe(columns.n_rows, K, 3 * K * D, 0 if self.by_rows else 2 * D,
+                      0.4 * D + 0.05 * K * D)
+        self.scratch_extra = 4 * STRETCH * self.by_rows
         if 256 <= K * D and K + D <= 128:
             self.block_rows = 768  # longer sums pay for their final reductions
         self.columns, self.arena = columns, Arena()
-        self.means = self.arena.doubles(3 * K * D + K)
+        self.means = self.arena.doubles(3 * K * D + K + LANES)  # a stretch may overhang
         self.curvatures = self.means + K * D
         self.log_peaks = self.curvatures + K * D
         self.log_peak_totals = self.log_peaks + K * D
@@ -81,6 +134,8 @@ cdef class DiagonalGaussian(Emission):
             self.log_peak_totals[k] = total(self.log_peaks + k * D, D)
 
     cdef int add_log_density(self, Block* block, bint relative, double* out) except -1 nogil:
+        if self.by_rows:
+            return self.add_long_rows(block, out)
         cdef bint holes = self.columns.load(block)
         cdef intp k, i = 0
         while i < block.padded:
@@ -114,6 +169,8 @@ cdef class DiagonalGaussian(Emission):
     cdef int accumulate(
         self, Block* block, const double* weights, intp first, intp count, double* statistics
     ) except -1 nogil:
+        if self.by_rows:
+            return self.accumulate_long_rows(block, weights, first, count, statistics)
         cdef intp k, c, i, D = self.columns.n_columns, n = block.padded, stride = block.stride
         cdef double* x = block.scratch
         cdef double* present = x + D * stride
@@ -131,6 +188,42 @@ cdef class DiagonalGaussian(Emission):
                 for c in range(D):
                     statistics[3 * D * k + c] += weight
         add_moments(x, D, holes, weights, count, n, stride, self.means + first * D, statistics)
+        return 0
+
+    cdef intp load_stretches(self, Block* block, intp top, intp start) noexcept nogil:
+        # Put some columns of four rows in the scratch, padded with holes, and return how many.
+        cdef Block stretch
+        cdef intp r, n = min(STRETCH, self.columns.n_columns - start)
+        block.holder, stretch.stride, stretch.padded, stretch.n = NULL, 0, start, n
+        for r in range(4):
+            stretch.rows = block.rows + top + r
+            self.columns.read(&stretch, block.scratch + r * STRETCH)
+            fill(block.scratch + r * STRETCH + n, -n & (LANES - 1), NAN)
+        return n
+
+    cdef int add_long_rows(self, Block* block, double* out) noexcept nogil:
+        cdef intp part, top, k, n, at, D = self.columns.n_columns
+        for part in range((D + STRETCH - 1) // STRETCH):
+            for top in range(0, block.n, 4):
+                n = self.load_stretches(block, top, part * STRETCH)
+                for k in range(self.n_components):
+                    at = k * D + part * STRETCH
+                    add_stretches(block.scratch, n, self.means + at, self.curvatures + at,
+                                  self.log_peaks + at, out + k * block.stride + top)
+        return 0
+
+    cdef int accumulate_long_rows(
+        self, Block* block, const double* weights, intp first, intp count, double* statistics
+    ) noexcept nogil:
+        cdef intp part, start, top, k, n, D = self.columns.n_columns
+        for part in range((D + STRETCH - 1) // STRETCH):
+            start = part * STRETCH
+            for top in range(0, block.n, 4):
+                n = self.load_stretches(block, top, start)
+                for k in range(first, first + count):
+                    accumulate_stretches(block.scratch, n, self.means + k * D + start,
+                                         weights + (k - first) * block.stride + top, D,
+                                         statistics + 3 * D * k + start)
         return 0
 
 

@@ -15,6 +15,15 @@ class FullGaussian(Emission):
     def condition(self, k: int) -> np.ndarray: ...
 
 def whiten(covariances: np.ndarray, whiteners: np.ndarray) -> int: ...
+def log_normal_inverse_wishart(
+    steps: np.ndarray,
+    covariances: np.ndarray,
+    gaps: np.ndarray,
+    doubts: np.ndarray,
+    precisions: np.ndarray,
+    freedoms: np.ndarray,
+    scales: np.ndarray,
+) -> float | None: ...
 def estimate(
     statistics: np.ndarray,
     means: np.ndarray,

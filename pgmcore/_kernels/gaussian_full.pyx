@@ -9,18 +9,20 @@ The statistics of component k are its weight, then the weighted sums of d = x - 
 the lower triangle of d d'.
 """
 
-from libc.math cimport M_PI, sqrt
+from libc.math cimport M_PI, lgamma, sqrt
 
 from pgmcore._kernels.cholesky cimport factorize, invert_factor
 from pgmcore._kernels.common cimport LANES, add, copy, fill, larger, require, set_range
 from pgmcore._kernels.emission cimport store_rows
-from pgmcore._kernels.products cimport add_products, total, weigh_deviations
+from pgmcore._kernels.products cimport add_products, dot, total, weigh_deviations
 from pgmcore._kernels.vecmath cimport choose, log
 
 import numpy as np
+from scipy.linalg.lapack import dpotrf, dtrtri
 
 cdef enum:
     SPARE = 4  # rows of scratch, after the block's own
+    LARGE = 128  # columns, from which LAPACK's blocked factorisation is faster
 
 
 cdef inline void add_squares(
@@ -188,6 +190,8 @@ def whiten(const double[:, :, ::1] covariances, double[:, :, ::1] whiteners):
     cdef intp k, failed = -1, D = covariances.shape[1]
     require(covariances.shape[2] == whiteners.shape[1] == whiteners.shape[2] == D, "whiten")
     require(len(covariances) == len(whiteners), "whiten")
+    if D >= LARGE:
+        return whiten_large(np.asarray(covariances), np.asarray(whiteners))
     cdef Arena arena = Arena()
     cdef double* factor = arena.doubles(D * D)
     with nogil:
@@ -198,6 +202,65 @@ def whiten(const double[:, :, ::1] covariances, double[:, :, ::1] whiteners):
                 break
             invert_factor(factor, D, &whiteners[k, 0, 0])
     return failed
+
+
+cdef intp whiten_large(covariances, whiteners) except -2:
+    for k, covariance in enumerate(covariances):
+        factor, failed = dpotrf(covariance.T)
+        if failed or not factor.diagonal().min() > 0:
+            return k
+        whiteners[k] = dtrtri(factor, overwrite_c=True)[0].T
+    return -1
+
+
+def log_normal_inverse_wishart(
+    const double[:, :, :] steps, const double[:, :, :, ::1] covariances, const double[:, :] gaps,
+    const double[:, :] doubts, const double[:, :] precisions, const double[:, :] freedoms,
+    const double[:, :, :, ::1] scales,
+):
+    """The total log-density of `families._laws.Normals`, at means `steps` from their own.
+
+    Returns None if a matrix is not positive definite.
+    """
+    cdef intp K = steps.shape[0], G = steps.shape[1], d = steps.shape[2]
+    cdef intp a, b, k, g, r, c, A = scales.shape[0], B = scales.shape[1]
+    require(A in (1, K) and B in (1, G) and scales.shape[2] == scales.shape[3] == d, "scales")
+    for r in range(4):
+        require(covariances.shape[r] == scales.shape[r], "covariances")
+    for r in range(2):
+        require(gaps.shape[r] == freedoms.shape[r] == scales.shape[r], "freedoms")
+        require(doubts.shape[r] == precisions.shape[r] == steps.shape[r], "precisions")
+    cdef Arena arena = Arena()
+    cdef double* factor = arena.doubles(2 * d * d + d)
+    cdef double* whitener = factor + d * d
+    cdef double* step = whitener + d * d
+    cdef double log_precision, distance, result = 0
+    for a in range(A):
+        for b in range(B):
+            copy(factor, &covariances[a, b, 0, 0], d * d)
+            if not factorize(factor, d):
+                return None
+            invert_factor(factor, d, whitener)
+            copy(factor, &scales[a, b, 0, 0], d * d)
+            if not factorize(factor, d):
+                return None
+            log_precision = gaps[a, b]
+            for r in range(d):
+                log_precision += 2 * log(whitener[r * d + r])
+                result += freedoms[a, b] * (2 * log(factor[r * d + r]) - log(2))
+                result -= 2 * lgamma((freedoms[a, b] - r) / 2) + r * log(M_PI)
+                for c in range(r + 1):  # the trace of the precision times the scale
+                    result -= dot(whitener + r * d + c, factor + c * d + c, r + 1 - c) ** 2
+            result += (freedoms[a, b] + d + 1) * log_precision
+            for k in range(a, a + 1 if A == K else K):
+                for g in range(b, b + 1 if B == G else G):
+                    distance = doubts[k, g]
+                    for r in range(d):
+                        step[r] = steps[k, g, r]
+                        distance += dot(whitener + r * d, step, r + 1) ** 2
+                    result += d * log(precisions[k, g] / (2 * M_PI)) + log_precision
+                    result -= precisions[k, g] * distance
+    return result / 2
 
 
 def estimate(

@@ -19,3 +19,6 @@ class BinomialEmission(LinearEmission):
 
 class MultinomialEmission(LinearEmission):
     def __init__(self, columns: Columns, slopes: np.ndarray, holes: bool) -> None: ...
+
+class LongRowEmission(Emission):
+    def __init__(self, columns: Columns, slopes: np.ndarray, cut: float | None) -> None: ...

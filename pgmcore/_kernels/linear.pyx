@@ -9,11 +9,11 @@ of a missing value are zero. A slope of -inf forbids its feature: zero times it 
 from libc.math cimport INFINITY
 
 from pgmcore._kernels.arena cimport Arena
-from pgmcore._kernels.columns cimport Columns
-from pgmcore._kernels.common cimport Block, add, fill, intp, require
+from pgmcore._kernels.columns cimport Columns, DenseColumns
+from pgmcore._kernels.common cimport LANES, Block, add, fill, intp, require, round_up, swap_axes
 from pgmcore._kernels.emission cimport Emission
 from pgmcore._kernels.factorial cimport log_factorial
-from pgmcore._kernels.products cimport add_products, multiply
+from pgmcore._kernels.products cimport add_products, multiply, total
 from pgmcore._kernels.vecmath cimport choose, exp, log, sum_columns
 from pgmcore._kernels.vectors cimport any_below
 
@@ -21,6 +21,8 @@ import numpy as np
 
 cdef enum:
     TABULATED = 1024  # log factorials
+    STRETCH = 512     # columns of a long row that are read at a time
+    PITCH = 520       # the distance between stretches, which is not a power of two
 
 
 cdef inline double stirling(double x) noexcept nogil:
@@ -29,6 +31,14 @@ cdef inline double stirling(double x) noexcept nogil:
     return (x + 0.5) * log(x) - x + 0.9189385332046728 + inverse * (
         1.0 / 12 - inverse * inverse * (1.0 / 360)
     )
+
+
+cdef inline double log_factorials(const double* x, intp n) noexcept nogil:
+    cdef double result = 0
+    cdef intp i
+    for i in range(n):
+        result += log_factorial(x[i])
+    return result
 
 
 cdef class LinearEmission(Emission):
@@ -262,4 +272,102 @@ cdef class MultinomialEmission(LinearEmission):
                     if masses[k * stride + i] > 0:
                         statistics[at] += (weights[k * stride + i] * totals[i]
                                            * self.probabilities[at] / masses[k * stride + i])
+        return 0
+
+
+cdef class LongRowEmission(Emission):
+    """The multinomial or, given a `cut`, the Bernoulli emission, with the column innermost.
+
+    A block of long rows would not stay in cache, so a stretch of columns is done at a time. No
+    value is missing, and no slope is -inf.
+    """
+
+    cdef DenseColumns columns
+    cdef const double[:, ::1] slopes
+    cdef bint binary
+    cdef double cut
+
+    def __cinit__(self, DenseColumns columns not None, slopes, cut):
+        cdef intp D = columns.n_columns, K = slopes.shape[1]
+        self.columns, self.binary, self.cut = columns, cut is not None, cut or 0
+        require(len(slopes) == (2 * D if self.binary else D) and K > 0, "slopes")
+        self.describe(columns.n_rows, K, slopes.size, 1, D * (0.2 + 0.03 * K))
+        self.slopes, self.scratch_extra = np.ascontiguousarray(slopes), (4 + 2 * K) * PITCH
+
+    cdef intp load(self, Block* block, intp top, intp first, intp n) noexcept nogil:
+        # Put a stretch of up to four rows from `top` in the scratch, and return how many.
+        cdef intp r, c, height = min(4, block.n - top)
+        cdef double* x
+        cdef double cut = self.cut
+        cdef Block stretch
+        block.holder, stretch.stride, stretch.padded, stretch.n = NULL, 0, first, n
+        for r in range(height):
+            x, stretch.rows = block.scratch + r * PITCH, block.rows + top + r
+            self.columns.read(&stretch, x)
+            for c in range(n if self.binary else 0):
+                x[c] = choose(x[c] > cut, 1, 0)
+            fill(x + n, -n & (LANES - 1), 0)
+        return height
+
+    cdef int add_log_density(self, Block* block, bint relative, double* out) except -1 nogil:
+        cdef intp part, first, top, n, height, k, c, i
+        cdef intp K = self.n_components, D = self.columns.n_columns
+        cdef double* slopes = block.scratch + 4 * PITCH
+        cdef double* of_zeros = slopes + K * PITCH
+        cdef double* totals = block.scratch + self.scratch_extra
+        cdef double base
+        cdef bint orderings = not (relative or self.binary)
+        fill(totals, block.n, 0)
+        for part in range((D + STRETCH - 1) // STRETCH):
+            first = part * STRETCH
+            n = min(STRETCH, D - first)
+            swap_axes(&self.slopes[first, 0], K, n, K, slopes, PITCH)
+            if self.binary:  # a row starts from all zeros
+                swap_axes(&self.slopes[D + first, 0], K, n, K, of_zeros, PITCH)
+                for k in range(K):
+                    base = total(of_zeros + k * PITCH, n)
+                    for i in range(block.n):
+                        out[k * block.stride + i] += base
+                    for c in range(k * PITCH, k * PITCH + n):
+                        slopes[c] -= of_zeros[c]
+            for top in range(0, block.n, 4):
+                height = self.load(block, top, first, n)
+                add_products(slopes, K, block.scratch, height, n, PITCH, out + top, block.stride,
+                             False)
+                for i in range(height if orderings else 0):
+                    totals[top + i] += total(block.scratch + i * PITCH, n)
+                    self.add_to_row(block, top + i, -log_factorials(block.scratch + i * PITCH, n),
+                                    out)
+        for i in range(block.n if orderings else 0):
+            self.add_to_row(block, i, log_factorial(totals[i]), out)
+        return 0
+
+    cdef void add_to_row(self, Block* block, intp i, double term, double* out) noexcept nogil:
+        cdef intp k
+        for k in range(self.n_components):
+            out[k * block.stride + i] += term
+
+    cdef int accumulate(
+        self, Block* block, const double* weights, intp first, intp count, double* statistics
+    ) except -1 nogil:
+        cdef intp part, start, top, n, height, half, k, c
+        cdef intp K = self.n_components, D = self.columns.n_columns
+        cdef double* x = block.scratch
+        cdef double* sums = x + 4 * PITCH
+        cdef double* out
+        for part in range((D + STRETCH - 1) // STRETCH):
+            start = part * STRETCH
+            n = min(STRETCH, D - start)
+            for top in range(0, block.n, 4):
+                height = self.load(block, top, start, n)
+                for half in range(1 + self.binary):
+                    for c in range(half * height * PITCH):
+                        x[c] = 1 - x[c]
+                    multiply(weights + top, block.stride, 1, count, height, x, PITCH,
+                             round_up(n, LANES), sums + half * K * PITCH, PITCH, top > 0)
+            for half in range(1 + self.binary):
+                out = statistics + (half * D + start) * K + first
+                for k in range(count):
+                    for c in range(n):
+                        out[c * K + k] += sums[(half * K + k) * PITCH + c]
         return 0

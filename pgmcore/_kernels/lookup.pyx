@@ -173,9 +173,14 @@ cdef class SparseEmission(Emission):
         require(len(slopes) == (2 * D if self.binary else D) and K > 0, "slopes")
         self.describe(columns.n_rows, K, slopes.size, 0, K + per_row * (4 + 0.1 * K))
         self.scratch_extra = ROWS * max(K, WIDTH)
-        self.bias = slopes[D:].sum(axis=0)
-        slopes = slopes[:D] - slopes[D:] if self.binary else slopes
-        self.slopes = slopes.ravel() if K >= WIDTH else np.append(slopes, np.zeros(WIDTH))
+        self.bias = np.einsum("ck->k", slopes[D:])
+        if K >= WIDTH and not self.binary:
+            self.slopes = slopes.ravel()
+            return
+        padded = np.empty(D * K + WIDTH)
+        padded[D * K :] = 0
+        np.subtract(slopes[:D], slopes[D:] if self.binary else 0, out=padded[: D * K].reshape(D, K))
+        self.slopes = padded
 
     cdef void fetch_ends(self, Block* block) noexcept nogil:
         # A block's rows need not be near. In one short loop, their misses overlap.

@@ -34,6 +34,9 @@ def posterior(
 def most_probable(
     emission: Emission, weights: np.ndarray | None, out: np.ndarray, start: int, stop: int
 ) -> int: ...
+def best_log_joint(
+    emission: Emission, weights: np.ndarray | None, out: np.ndarray, start: int, stop: int
+) -> int: ...
 def draw(
     emission: Emission,
     weights: np.ndarray,

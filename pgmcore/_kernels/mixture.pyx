@@ -284,6 +284,17 @@ def most_probable(Emission emission, weights, intp[::1] out, intp start, intp st
     return impossible
 
 
+def best_log_joint(Emission emission, weights, double[::1] out, intp start, intp stop):
+    cdef Pass rows = Pass(emission, weights, start, stop)
+    require(len(out) == emission.n_rows, "output")
+    with nogil:
+        while rows.advance():
+            rows.find_log_joint(False)
+            rows.find_best()
+            copy(&out[rows.block.rows[0]], rows.shifts, rows.block.n)
+    return -1
+
+
 def draw(
     Emission emission, weights, intp[::1] out, intp start, intp stop, const double[::1] uniforms
 ):

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
+from scipy.linalg.lapack import dpstrf
 from sklearn.base import clone
 
 from pgmcore._checks import check_finite, is_auto
@@ -70,9 +71,21 @@ def decompose(
 
     The axes are in units of `scales`, in which their standard deviation is at most `tol`.
     """
-    values, axes = np.linalg.eigh(covariance / scales / scales[:, None])
+    values, axes = spectrum(covariance / scales / scales[:, None])
     live = values > max(tol * tol, ROUNDING)
     return axes[:, live] / np.sqrt(values[live]) / scales[:, None], axes[:, ~live]
+
+
+def spectrum(correlations: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """As `eigh`, but from a thin factor if the rank is low, as it is with few rows."""
+    D = len(correlations)
+    if D > 64:
+        factor, pivots, rank, _ = dpstrf(correlations.T, tol=1e-3 * ROUNDING)
+        if 0 < rank < D / 2:
+            thin = np.triu(factor[:rank]).T[pivots.argsort()]
+            axes, roots, _ = np.linalg.svd(thin)
+            return np.append(np.zeros(D - rank), roots[::-1] ** 2), axes[:, ::-1]
+    return np.linalg.eigh(correlations)
 
 
 def are_thick(covariances: np.ndarray, tol: float) -> bool:

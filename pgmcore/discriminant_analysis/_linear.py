@@ -133,10 +133,14 @@ class LinearDiscriminantAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMix
         A row with missing values gets its expected projection, given the rest.
         """
         values, holes = self._values(X)
-        deviations = values - self._origin
+        scalings = np.ascontiguousarray(self.scalings_[:, : self._n_features_out])
+        out = np.empty((len(values), scalings.shape[1]))
+        size = max(64, 2**15 // values.shape[1])  # so that the deviations stay in cache
+        for rows in (slice(start, start + size) for start in range(0, len(out), size)):
+            np.matmul(values[rows] - self._origin, scalings, out[rows])
         if len(holes):
-            deviations[holes] = self.impute(Table(values[holes])) - self._origin
-        return deviations @ self.scalings_[:, : self._n_features_out]
+            out[holes] = (self.impute(Table(values[holes])) - self._origin) @ scalings
+        return out
 
     def _values(self, X: Any) -> tuple[np.ndarray, np.ndarray]:
         """The rows, and the numbers of those that have missing values."""

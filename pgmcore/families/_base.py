@@ -11,7 +11,7 @@ import copy
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, TypeAlias
 
 import numpy as np
 from sklearn.base import clone
@@ -28,6 +28,8 @@ from pgmcore.families._alone import Alone, Setting
 SOFTENING = 1e-6
 LABELLED_ROWS = 4096  # of each component, in a sample
 MOST_COORDINATES = 32  # for labels and counts, which are projected down to this
+
+Guesses: TypeAlias = np.ndarray | list[np.ndarray]  # [column][row]
 
 
 class Family(Alone, ABC):
@@ -224,7 +226,7 @@ class Family(Alone, ABC):
         means, variances = self.moments()
         return means[k], variances[k]
 
-    def _impute(self, data: Table, shares: np.ndarray) -> tuple[list[np.ndarray], np.ndarray]:
+    def _impute(self, data: Table, shares: np.ndarray) -> tuple[Guesses, np.ndarray]:
         """The best guess for each column, and its expected loss, from `shares[row, component]`.
 
         For numbers they are the mean and the variance. Only the missing cells' are used.
@@ -236,7 +238,7 @@ class Family(Alone, ABC):
             step = (own - means) * ratio(share, seen + share, np.zeros(1))
             scatter += share * np.where(share > 0, variances, 0) + seen * step * (own - means)
             means, seen = means + step, seen + share
-        return list(means.T), scatter
+        return means.T, scatter
 
     def _draw_given(
         self, data: Table, components: np.ndarray, rng: np.random.Generator

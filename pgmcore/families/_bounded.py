@@ -11,7 +11,7 @@ from scipy.special import i0e, logit
 from pgmcore._checks import check_finite, check_non_negative
 from pgmcore._kernels import centred
 from pgmcore._table import Table
-from pgmcore.families._base import standardize
+from pgmcore.families._base import Guesses, standardize
 from pgmcore.families._centred import CentredFamily
 from pgmcore.families._columns import Parameter, check_positive, stack_slopes
 from pgmcore.families._pseudo import PseudoPrior
@@ -241,10 +241,10 @@ class VonMises(PseudoPrior, CentredFamily):
         lengths = np.maximum(np.hypot(*deviations), np.finfo(float).tiny)
         return standard * (deviations / lengths).ravel()
 
-    def _impute(self, data: Table, shares: np.ndarray) -> tuple[list[np.ndarray], np.ndarray]:
+    def _impute(self, data: Table, shares: np.ndarray) -> tuple[Guesses, np.ndarray]:
         means, variances = self.moments()
         resultants = shares @ ((1 - variances) * np.exp(1j * means))
-        return list(np.angle(resultants).T), np.maximum(1 - abs(resultants), shares @ variances)
+        return np.angle(resultants).T, np.maximum(1 - abs(resultants), shares @ variances)
 
     def _entropy(self) -> np.ndarray:
         pulls = self.concentrations_

@@ -17,7 +17,7 @@ from pgmcore._kernels.discrete import choose
 from pgmcore._kernels.emission import Emission
 from pgmcore._kernels.lookup import CategoricalEmission
 from pgmcore._table import Table
-from pgmcore.families._base import MOST_COORDINATES, SOFTENING, projection
+from pgmcore.families._base import MOST_COORDINATES, SOFTENING, Guesses, projection
 from pgmcore.families._conjugate import ConjugateFamily
 from pgmcore.families._laws import Simplices, spread_to
 from pgmcore.priors import Dirichlet
@@ -238,7 +238,7 @@ class Categorical(ConjugateFamily):
     def _set_named(self, values: Mapping[str, np.ndarray]) -> None:
         self.probabilities_ = [values[name] for name in self._value_names()]
 
-    def _impute(self, data: Table, shares: np.ndarray) -> tuple[list[np.ndarray], np.ndarray]:
+    def _impute(self, data: Table, shares: np.ndarray) -> tuple[Guesses, np.ndarray]:
         """The most probable categories, and the chances that they are wrong."""
         guesses, losses = [], np.empty((len(shares), self.n_features_in_))
         for c, table in enumerate(self.probabilities_):

@@ -1,4 +1,4 @@
-"""Families over counts: Bernoulli, Poisson and multinomial."""
+"""The Bernoulli family, and what it shares with the multinomial."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import entr, rel_entr
 
-from pgmcore._arrays import log, ratio, read_only
+from pgmcore._arrays import log, read_only
 from pgmcore._checks import (
     check_real,
     check_shape,
@@ -28,6 +28,7 @@ class CountFamily(ConjugateFamily):
     """One parameter for each component and column, smoothed by the pseudo-count `alpha`."""
 
     alpha: Any
+    _logs: np.ndarray
     _start_blend = 0.1
 
     @classmethod
@@ -45,6 +46,9 @@ class CountFamily(ConjugateFamily):
 
     def _takes_sparse(self) -> bool:
         return True
+
+    def _goes_by_rows(self, data: Table) -> bool:
+        return data.columns.has_long_rows and not data.has_missing and self._logs.min() > -np.inf
 
     def _check_alpha(self) -> None:
         self._alpha = check_alpha(self.alpha, self.n_features_in_)
@@ -138,7 +142,8 @@ class Bernoulli(CountFamily):
         self._check_alpha()
         if self.binarize is not None:
             check_real("binarize", self.binarize, -np.inf)
-        self._set(np.full(self._shape, 0.5), np.full(self._shape, 0.5))
+        self._ones = self._zeros = np.broadcast_to(0.5, self._shape)
+        self._logs = np.full((2 * self.n_features_in_, self.n_components_), np.log(0.5))
         return self._encode(table)
 
     def _encode(self, table: Table) -> Table:
@@ -155,15 +160,22 @@ class Bernoulli(CountFamily):
         return 0.5 if self.binarize is None else self.binarize
 
     def _emission(self, data: Table) -> Emission:
-        if data.is_sparse and not data.has_missing and self._cut >= 0 and self._zeros.all():
+        if data.is_sparse and not data.has_missing and self._cut >= 0 and self._zeros.min() > 0:
             return SparseEmission(data.columns, self._logs, self._cut)
+        if self._goes_by_rows(data):
+            return linear.LongRowEmission(data.columns, self._logs, self._cut)
         return linear.BernoulliEmission(data.columns, self._logs, self._cut)
 
     def _maximize(self, statistics: np.ndarray) -> bool:
         if not self._fixed:
-            ones, zeros = self._halves(statistics) + self._alpha
-            totals = ones + zeros
-            self._set(ratio(ones, totals, self._ones), ratio(zeros, totals, self._zeros))
+            shares = statistics.reshape(2, self.n_features_in_, -1) + self._alpha[..., None]
+            totals = shares[0] + shares[1]
+            if not totals.min() > 0:
+                shares = np.where(totals > 0, shares, [self._ones.T, self._zeros.T])
+                totals[totals <= 0] = 1
+            shares /= totals
+            self._ones, self._zeros = shares.swapaxes(1, 2)
+            self._logs = log(shares.reshape(self._logs.shape))
         return False
 
     def _smoothing(self) -> float:

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from pgmcore._arrays import ratio
+from pgmcore._arrays import ratio, read_only
 from pgmcore._checks import check_choice, check_finite, check_real, is_auto, locate
 from pgmcore._kernels import gaussian_diagonal, gaussian_full
 from pgmcore._table import Table
@@ -50,9 +51,15 @@ class Elliptical(CompiledFamily):
         """Gaussian deviations from the means."""
         noise = rng.standard_normal((len(components), self.n_features_in_))
         if self._is_diagonal:
-            return noise * np.sqrt(self._covariances)[components]
-        for k, root in enumerate(np.linalg.cholesky(self._covariances)):
-            rows = components == k if len(self._covariances) > 1 else slice(None)
+            noise *= np.sqrt(self._covariances).take(components, axis=0)
+            return noise
+        roots = np.linalg.cholesky(self._covariances)
+        if len(roots) == 1:
+            return noise @ roots[0].T
+        for k, root in enumerate(roots):
+            rows: Any = np.flatnonzero(components == k)
+            if len(rows) and rows[-1] - rows[0] < len(rows):
+                rows = slice(rows[0], rows[-1] + 1)
             noise[rows] = noise[rows] @ root.T
         return noise
 
@@ -190,7 +197,8 @@ class Elliptical(CompiledFamily):
         if second.ndim == 2:
             second -= step * (first + rest)
         else:
-            second -= np.tril(step[:, :, None] * first[:, None] + rest[:, :, None] * step[:, None])
+            change = step[:, :, None] * first[:, None] + rest[:, :, None] * step[:, None]
+            second -= change * lower_triangle(step.shape[1])
         first[:] = rest
 
     def _named(self, order: np.ndarray) -> dict[str, np.ndarray]:
@@ -231,9 +239,8 @@ class Elliptical(CompiledFamily):
             pooled = shares @ (self._covariances + offsets**2)
             pooled = pooled.mean(keepdims=True) if self.covariance_type == "spherical" else pooled
         else:
-            pooled = (shares[:, None, None] * self._covariances).sum(
-                0
-            ) + offsets.T * shares @ offsets
+            pooled = (shares[:, None, None] * self._covariances).sum(axis=0)
+            pooled += offsets.T * shares @ offsets
             pooled += JITTER * np.diag(np.diag(pooled))
         return bool(floored > self._floored_directions(pooled[None])[0] + 0.5)
 
@@ -247,6 +254,11 @@ class Elliptical(CompiledFamily):
             gaussian_full.whiten(covariances, whiteners := np.zeros_like(covariances))
         floors = self._floor + JITTER * covariances.diagonal(0, 1, 2)
         return np.einsum("kij,kij,kj->k", whiteners, whiteners, floors)
+
+
+@lru_cache(2)
+def lower_triangle(D: int) -> np.ndarray:
+    return read_only(np.tri(D, dtype=bool))
 
 
 def covariance_shape(kind: str, K: int, D: int) -> tuple[int, ...]:

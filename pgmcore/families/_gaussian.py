@@ -14,7 +14,7 @@ from pgmcore._kernels.gaussian_diagonal import DiagonalGaussian
 from pgmcore._kernels.gaussian_full import FullGaussian
 from pgmcore._table import Table
 from pgmcore.families._conjugate import ConjugateFamily
-from pgmcore.families._elliptical import MOST_DRIFT, SETTLED, Elliptical, symmetrize
+from pgmcore.families._elliptical import MOST_DRIFT, SETTLED, Elliptical, lower_triangle, symmetrize
 from pgmcore.families._laws import NormalPoint, Normals, log_determinant, spread_to, whiteners_of
 from pgmcore.families._student import StudentT
 from pgmcore.priors import NormalInverseWishart
@@ -101,7 +101,9 @@ class Gaussian(Elliptical, ConjugateFamily):
         return factors**2 if self._is_diagonal else factors @ factors.swapaxes(-1, -2)
 
     def draw(self, components: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        return self._means[components] + self._noise(components, rng)
+        rows = self._noise(components, rng)
+        rows += self._means.take(components, axis=0)
+        return rows
 
     def moments(self) -> tuple[np.ndarray, np.ndarray]:
         return self._means, self._variances()
@@ -234,8 +236,9 @@ class Gaussian(Elliptical, ConjugateFamily):
         if self._is_diagonal:
             scatter = np.maximum(second, 0) + ridge
         else:
-            scatter = second + np.tril(second, -1).swapaxes(1, 2)
-            scatter += ridge[:, :, None] * np.eye(self.n_features_in_)
+            D = self.n_features_in_
+            scatter = np.where(lower_triangle(D), second, second.swapaxes(1, 2))
+            scatter = scatter + ridge[:, :, None] * np.eye(D) if self._ridge() else scatter
         posterior = self._prior.after(weights, centre, self._grouped(step, scatter)[1])
         spreads = posterior.scale.diagonal(0, 2, 3) / posterior.freedom[..., None]
         return posterior, bool((step.reshape(shape) ** 2 > MOST_DRIFT * spreads).any())
@@ -245,11 +248,12 @@ class Gaussian(Elliptical, ConjugateFamily):
 
     def _offsets(self) -> np.ndarray:
         """What the expected log-density of each group has beyond that at the posterior mean."""
-        precisions = 1 / self._covariances if self._is_diagonal else self._whiteners**2
-        traces = precisions if self._is_diagonal else precisions.sum(axis=(1, 2))[:, None]
-        return np.broadcast_to(
-            (self._gap - self._doubt - self._ridge() * traces) / 2, self._prior.precision.shape
-        )
+        twice = np.zeros(self._prior.precision.shape) + self._gap - self._doubt
+        if (ridge := self._ridge()) and self._is_diagonal:
+            twice -= ridge / self._covariances
+        elif ridge:
+            twice -= ridge * (self._whiteners**2).sum(axis=(1, 2))[:, None]
+        return twice / 2
 
     def _take(self, estimate: NormalPoint) -> None:
         if self._set_covariances(estimate.covariances.reshape(self._covariances.shape)) >= 0:

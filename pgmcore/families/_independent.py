@@ -12,7 +12,7 @@ from pgmcore._checks import check_choice, is_whole
 from pgmcore._frames import stack_labels
 from pgmcore._kernels.emission import Emission, ProductEmission
 from pgmcore._table import Table
-from pgmcore.families._base import Family, Setting, check_family
+from pgmcore.families._base import Family, Guesses, Setting, check_family
 from pgmcore.families._compiled import CompiledFamily
 
 
@@ -250,7 +250,7 @@ class Independent(CompiledFamily):
             names = member._named(np.arange(self.n_components_))
             member._set_named({name: values[f"{columns_of(key)[0]}.{name}"] for name in names})
 
-    def _impute(self, data: Table, shares: np.ndarray) -> tuple[list[np.ndarray], np.ndarray]:
+    def _impute(self, data: Table, shares: np.ndarray) -> tuple[Guesses, np.ndarray]:
         found = [
             member._impute(part, shares)
             for member, part in zip(self.families_.values(), data.parts)

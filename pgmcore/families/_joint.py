@@ -15,7 +15,7 @@ from pgmcore._checks import check_finite, check_indices, check_integer
 from pgmcore._kernels.emission import Emission
 from pgmcore._kernels.one_chain import OneChainEmission
 from pgmcore._table import Table
-from pgmcore.families._base import Family, Setting
+from pgmcore.families._base import Family, Guesses, Setting
 from pgmcore.families._elliptical import MOST_DRIFT
 from pgmcore.families._gaussian import Gaussian
 from pgmcore.families._wrapper import Wrapper
@@ -212,7 +212,7 @@ class OneChain(Wrapper):
     def _is_collapsed(self, weights: np.ndarray) -> bool:
         return self.family_._is_collapsed(self._own_weights(weights))
 
-    def _impute(self, data: Table, shares: np.ndarray) -> tuple[list[np.ndarray], np.ndarray]:
+    def _impute(self, data: Table, shares: np.ndarray) -> tuple[Guesses, np.ndarray]:
         return self.family_._impute(data, self._own_weights(shares))
 
     def _draw_given(

@@ -18,9 +18,11 @@ from scipy.special import digamma, gammaln
 from pgmcore import priors
 from pgmcore._arrays import log, ratio
 from pgmcore._checks import check_finite, locate
-from pgmcore._kernels.gaussian_full import whiten
+from pgmcore._kernels.discrete import log_dirichlet
+from pgmcore._kernels.gaussian_full import log_normal_inverse_wishart, whiten
 
 PAIR = np.array([0, 2])
+SINGULAR = "The prior's scale must be positive definite, and not tiny beside the data."
 
 
 def spread_to(
@@ -45,10 +47,6 @@ def log_gamma_draws(shapes: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     return np.log(rng.standard_gamma(shapes + 1)) - rng.standard_exponential(shapes.shape) / shapes
 
 
-def _weighted(powers: np.ndarray, logs: np.ndarray) -> float:
-    return float((powers * np.where(logs == -np.inf, -745, logs)).sum())
-
-
 @dataclass(frozen=True)
 class Simplices:
     """Dirichlet laws over the entries between each two offsets of `concentration[entry, k]`.
@@ -59,11 +57,12 @@ class Simplices:
     concentration: np.ndarray
     offsets: np.ndarray
 
-    def after(self, counts: np.ndarray) -> Self:
-        return replace(self, concentration=self.concentration + counts)
+    def after(self, counts: np.ndarray) -> Simplices:
+        return Simplices(self.concentration + counts, self.offsets)
 
     def totals(self, values: np.ndarray, reduction: np.ufunc = np.add) -> np.ndarray:
-        return reduction.reduceat(values, self.offsets[:-1]).repeat(np.diff(self.offsets), axis=0)
+        totals = reduction.reduceat(values, self.offsets[:-1])
+        return totals if len(totals) == 1 else totals.repeat(np.diff(self.offsets), axis=0)
 
     def estimate(self, method: str, rng: Any) -> tuple[np.ndarray, np.ndarray]:
         """The probabilities, and their logarithms."""
@@ -83,12 +82,8 @@ class Simplices:
         return probabilities, log(probabilities)
 
     def log_density(self, logs: np.ndarray) -> float:
-        live = self.concentration > 0
-        own, totals = (
-            self.concentration[live],
-            np.add.reduceat(self.concentration, self.offsets[:-1]),
-        )
-        return _weighted(own - 1, logs[live]) + float(gammaln(totals).sum() - gammaln(own).sum())
+        K = self.concentration[0].size  # several axes of components count as one
+        return log_dirichlet(self.concentration.reshape(-1, K), self.offsets, logs.reshape(-1, K))
 
     def is_exchangeable(self) -> bool:
         return is_alike(self.concentration, 1)
@@ -147,14 +142,14 @@ class Rates:
             logs = log_gamma_draws(self.shape, rng) - np.log(self.rate)
             return np.exp(logs), logs
         rates = (np.maximum(self.shape - 1, 0) if method == "map" else self.shape) / self.rate
-        return rates, digamma(self.shape) - np.log(self.rate) if method == "variational" else log(
-            rates
-        )
+        if method == "variational":
+            return rates, digamma(self.shape) - np.log(self.rate)
+        return rates, log(rates)
 
     def log_density(self, point: tuple[np.ndarray, np.ndarray]) -> float:
         rates, logs = point
         terms = self.shape * np.log(self.rate) - gammaln(self.shape) - self.rate * rates
-        return _weighted(self.shape - 1, logs) + float(terms.sum())
+        return float((terms + (self.shape - 1) * np.where(logs == -np.inf, -745, logs)).sum())
 
     def is_exchangeable(self) -> bool:
         return is_alike(self.shape, 0) and is_alike(self.rate, 0)
@@ -195,8 +190,10 @@ class Normals:
         return freedom, self.scale * ((1 + 1 / self.precision) / freedom)[..., None, None]
 
     def pool(self, values: np.ndarray) -> np.ndarray:
-        shared = tuple(axis for axis in (0, 1) if self.freedom.shape[axis] == 1)
-        return values.sum(axis=shared, keepdims=True)
+        for axis in (0, 1):
+            if self.freedom.shape[axis] < values.shape[axis]:
+                values = values.sum(axis=axis, keepdims=True)
+        return values
 
     def centre(self, weights: np.ndarray, first: np.ndarray, origin: np.ndarray) -> np.ndarray:
         """The posterior mean, from the rows' weights and their summed deviations from `origin`."""
@@ -230,19 +227,18 @@ class Normals:
         return NormalPoint(self.mean, self.scale / freedom, gap, d / self.precision)
 
     def log_density(self, point: NormalPoint) -> float:
-        d, whiteners = self.mean.shape[2], whiteners_of(point.covariances)
-        log_precision = point.gap - log_determinant(whiteners)
-        distances = ((whiteners @ (point.means - self.mean)[..., None]) ** 2).sum(axis=(2, 3))
-        of_means = d * np.log(self.precision / (2 * np.pi)) + log_precision
-        of_means = of_means - self.precision * (distances + point.doubt)
-        of_covariances = (
-            (self.freedom + d + 1) * log_precision
-            - (whiteners @ self.scale * whiteners).sum(axis=(2, 3))
-            + self.freedom * (log_determinant(whiteners_of(self.scale)) - d * np.log(2))
-            - 2 * gammaln((self.freedom[..., None] - np.arange(d)) / 2).sum(axis=2)
-            - d * (d - 1) / 2 * np.log(np.pi)
+        total = log_normal_inverse_wishart(
+            point.means - self.mean,
+            np.ascontiguousarray(point.covariances),
+            point.gap + np.zeros(self.freedom.shape),
+            point.doubt + np.zeros(self.precision.shape),
+            self.precision,
+            self.freedom,
+            np.ascontiguousarray(self.scale),
         )
-        return float(of_means.sum() + of_covariances.sum()) / 2
+        if total is None:
+            raise ValueError(SINGULAR)
+        return total
 
     def is_exchangeable(self) -> bool:
         return all(
@@ -255,9 +251,7 @@ def whiteners_of(covariances: np.ndarray) -> np.ndarray:
     flat = np.ascontiguousarray(covariances).reshape(-1, *covariances.shape[-2:])
     whiteners = np.empty_like(flat)
     if whiten(flat, whiteners) >= 0:
-        raise ValueError(
-            "The prior's scale must be positive definite, and not tiny beside the data."
-        )
+        raise ValueError(SINGULAR)
     return whiteners.reshape(covariances.shape)
 
 

@@ -16,7 +16,7 @@ from pgmcore._kernels.emission import Emission
 from pgmcore._kernels.kmeans import KMeans
 from pgmcore._kernels.nested import NestedEmission
 from pgmcore._table import Table
-from pgmcore.families._base import SOFTENING, Family, check_family
+from pgmcore.families._base import SOFTENING, Family, Guesses, check_family
 from pgmcore.families._columns import Parameter
 from pgmcore.families._wrapper import Wrapper
 
@@ -161,7 +161,7 @@ class MixtureOf(Wrapper):
         joint = np.exp(logs - logs.max(axis=2, keepdims=True, initial=-np.finfo(float).max))
         return ratio(joint, joint.sum(axis=2, keepdims=True), weights)
 
-    def _impute(self, data: Table, shares: np.ndarray) -> tuple[list[np.ndarray], np.ndarray]:
+    def _impute(self, data: Table, shares: np.ndarray) -> tuple[Guesses, np.ndarray]:
         joint = shares[:, :, None] * self._inner_shares(data)
         return self.family_._impute(data, joint.reshape(len(data), -1))
 

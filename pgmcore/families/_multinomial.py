@@ -99,7 +99,7 @@ class Multinomial(CountFamily):
             rows, shares = spread_sample(
                 len(data), weights, sample_size(2**18, self.n_features_in_, 16)
             )
-            totals = np.nan_to_num(data.values[rows] @ np.ones(self.n_features_in_))
+            totals = np.nan_to_num(np.ravel(data.values[rows].sum(axis=1, dtype=float)))
             self.n_trials_ = max(1, round(np.average(totals, weights=shares)))
         else:
             self.n_trials_ = check_integer("n_trials", self.n_trials, 0)
@@ -116,6 +116,8 @@ class Multinomial(CountFamily):
     def _emission(self, data: Table) -> Emission:
         if data.is_sparse and not data.has_missing:
             return SparseEmission(data.columns, self._logs, None)
+        if self._goes_by_rows(data):
+            return linear.LongRowEmission(data.columns, self._logs, None)
         return linear.MultinomialEmission(data.columns, self._logs, data.has_missing)
 
     def _n_statistics(self) -> int:

@@ -15,7 +15,7 @@ from pgmcore._kernels import regression
 from pgmcore._kernels.discrete import choose
 from pgmcore._kernels.emission import Emission
 from pgmcore._table import Table, read_table
-from pgmcore.families._base import Setting, standardize
+from pgmcore.families._base import Guesses, Setting, standardize
 from pgmcore.families._least_squares import FLOOR, MOST_DRIFT, Lines, covariances_of, mirror
 from pgmcore.families._predictors import ALPHA, LinearPredictors, require_covariates
 from pgmcore.families._spread import describe_columns
@@ -327,7 +327,7 @@ class Regression(LinearPredictors):
         variances[:, -1] = self._variances[k] if self.kind == "linear" else means[:, -1]
         return means, variances
 
-    def _impute(self, data: Table, shares: np.ndarray) -> tuple[list[np.ndarray], np.ndarray]:
+    def _impute(self, data: Table, shares: np.ndarray) -> tuple[Guesses, np.ndarray]:
         if self.kind != "logistic":
             return super()._impute(data, shares)
         covariates = self._covariates(data)

@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from pgmcore._checks import Seed
+from pgmcore._checks import Seed, check_integer
 from pgmcore._estimator import FamilyAttribute
 from pgmcore.families import Gaussian
 from pgmcore.mixture._mixture import BaseMixture
@@ -30,9 +30,10 @@ class BaseGaussianMixture(BaseMixture):
 
     def sample(self, n_samples: int = 1, *, random_state: Seed = None) -> tuple[Any, np.ndarray]:
         """Draw rows and their components: as in scikit-learn, an array grouped by component."""
-        X, components = super().sample(n_samples, random_state=random_state)
-        order = components.argsort(kind="stable")
-        return np.asarray(X)[order], components[order]
+        rng, weights = self._generator(random_state), self._component_weights()
+        sizes = rng.multinomial(check_integer("n_samples", n_samples, 1), weights / weights.sum())
+        components = np.arange(len(sizes)).repeat(sizes)
+        return self.family_.draw(components, rng), components
 
 
 class GaussianMixture(BaseGaussianMixture):

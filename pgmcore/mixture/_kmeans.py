@@ -22,9 +22,11 @@ from pgmcore._checks import (
     check_sample_weight,
     is_auto,
 )
+from pgmcore._components import run_query
 from pgmcore._em.journal import Journal
 from pgmcore._estimator import Estimator
 from pgmcore._frames import is_dask
+from pgmcore._kernels import mixture
 from pgmcore._kernels.gaussian_diagonal import DiagonalGaussian
 from pgmcore._table import SERIAL, Table
 from pgmcore._threads import Workers
@@ -51,10 +53,15 @@ class Spheres(Gaussian):
         """Minus half the squared distance, in units of the variance."""
         return DiagonalGaussian(data.columns, self._means, self._covariances, self._offsets())
 
+    def _squared_distances(self, log_densities: np.ndarray) -> np.ndarray:
+        return abs(log_densities) * (2 * self._covariances[0])
+
     def _coordinates(
         self, data: Table, weights: np.ndarray, rng: np.random.Generator
     ) -> np.ndarray:
-        return np.nan_to_num(data.floats() - self._centre) / self._covariances[0] ** 0.5
+        points = data.floats() - self._centre
+        points /= self._covariances[0] ** 0.5
+        return np.where(np.isnan(points), 0, points) if data.has_missing else points
 
 
 class KMeans(ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin, Estimator):
@@ -232,21 +239,26 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin, Es
         if self._in_parts(X):
             partitions = _dask.partitions_of(self, X, sample_weight=sample_weight)
             return _dask.totals(self, KMeans._totals, partitions)
-        nearest = self._squared_distances(X).min(axis=1)
+        table = self._read(X, Workers(1))
+        nearest = nearest_squared_distances(self._mixture, table)
         return weighted_total(nearest, check_sample_weight(sample_weight, len(nearest)))
 
     def _squared_distances(self, X: Any) -> np.ndarray:
         table = self._read(X, Workers(1))
-        return squared_distances(self._mixture.family_, table)
+        spheres: Any = self._mixture.family_
+        return spheres._squared_distances(spheres._log_densities(table.numeric()))
 
 
-def squared_distances(spheres: Any, table: Table) -> np.ndarray:
-    return abs(spheres._log_densities(table.numeric())) * (2 * spheres.covariances_[0])
+def nearest_squared_distances(model: Any, table: Table) -> np.ndarray:
+    emission, best = model.family_._emission(table.numeric()), np.empty(len(table))
+    with Workers(model.n_jobs) as workers:
+        run_query(mixture.best_log_joint, emission, None, best, workers)
+    return model.family_._squared_distances(best)
 
 
 def assign(model: Mixture, batch: Batch) -> tuple[np.ndarray, np.ndarray]:
     """Each row's nearest centre, and its squared distance from it if it has weight."""
-    gaps = squared_distances(model.family_, batch.table).min(axis=1)
+    gaps = nearest_squared_distances(model, batch.table)
     return model.predict(batch.table), gaps if batch.weights is None else gaps * (batch.weights > 0)
 
 

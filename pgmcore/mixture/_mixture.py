@@ -17,6 +17,7 @@ from pgmcore._components import ComponentQueries
 from pgmcore._em import EMEstimator, MixtureProblem, Probabilities
 from pgmcore._estimator import RowDensity
 from pgmcore._frames import is_dask
+from pgmcore._kernels import mixture
 from pgmcore._threads import Workers
 from pgmcore.families import Family
 from pgmcore.families._base import check_family
@@ -111,7 +112,7 @@ class BaseMixture(RowDensity, EMEstimator, ComponentQueries):
         if self._in_parts(X):
             partitions = _dask.partitions_of(self, X, sample_weight=sample_weight)
             return _dask.totals(self, BaseMixture._best_totals, partitions)
-        best = self.predict_joint_log_proba(X).max(axis=1)
+        best = self._query(mixture.best_log_joint, X, columns=False)
         return weighted_total(best, check_sample_weight(sample_weight, len(best)))
 
     def _learn(

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import softmax
 from sklearn.base import ClassifierMixin
+from sklearn.metrics import accuracy_score
 
 from pgmcore import _dask
 from pgmcore._arrays import log
@@ -108,7 +109,11 @@ class BaseNaiveBayes(ClassifierMixin, ComponentQueries):
         """The share of rows whose class is predicted rightly."""
         if self._in_parts(X):
             return _dask.accuracy(self, X, y, sample_weight)
-        return super().score(X, y, sample_weight)
+        found = self.predict(X)
+        is_plain = type(y) is np.ndarray and y.shape == found.shape and y.dtype.kind in "iubU"
+        if is_plain and y.dtype.kind == found.dtype.kind and sample_weight is None:
+            return np.count_nonzero(found == y) / len(y)  # scikit-learn's checks outlast `predict`
+        return accuracy_score(y, found, sample_weight=sample_weight)
 
     def sample(self, n_samples: int = 1, *, random_state: Seed = None) -> tuple[Any, np.ndarray]:
         """Draw rows, as a frame if the fit was to one, and their classes."""
