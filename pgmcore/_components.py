@@ -15,6 +15,7 @@ from pgmcore._filling import draw_missing, impute
 from pgmcore._kernels import mixture
 from pgmcore._kernels.discrete import choose
 from pgmcore._kernels.emission import Emission
+from pgmcore._table import SERIAL
 from pgmcore._threads import Workers, split
 from pgmcore.exceptions import ImpossibleEvidenceError
 from pgmcore.families import Family
@@ -99,13 +100,13 @@ class ComponentQueries(Estimator):
         With `return_variance`, a second table has the numbers' conditional variances, and the
         chance that each label is wrong. It is zero where a cell is present.
         """
-        table = self._read(X, Workers(1))
+        table = self._read(X, SERIAL)
         shares = self._query(mixture.posterior, table)
         return impute(self.family_, X, table, shares, return_variance)
 
     def sample_missing(self, X: Any, *, random_state: Seed = None) -> Any:
         """X with its missing cells drawn jointly, given the rest of each row."""
-        table, rng = self._read(X, Workers(1)), check_random_state(random_state)
+        table, rng = self._read(X, SERIAL), check_random_state(random_state)
         kernel = partial(mixture.draw, uniforms=rng.random(len(table)))
         components = self._query(kernel, table, columns=False, dtype=np.intp)
         return draw_missing(self.family_, X, table, components, rng)

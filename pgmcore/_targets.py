@@ -14,6 +14,13 @@ from pgmcore._checks import locate
 from pgmcore._frames import holds_integers, is_missing, label_array, read_objects
 
 
+def require_same_length(n_rows: int, n_targets: int) -> None:
+    if n_targets != n_rows:
+        raise ValueError(
+            f"X has {n_rows} rows, but y has {n_targets}: inconsistent numbers of samples."
+        )
+
+
 def encode_partial_target(
     y: Any, n_rows: int, classes: Any, marker: Any
 ) -> tuple[np.ndarray, np.ndarray]:
@@ -51,10 +58,7 @@ def encode_target(y: Any, n_rows: int, classes: Any = None) -> tuple[np.ndarray,
         raise ValueError("This classifier requires y to be passed, but the target y is None.")
     if not (type(y) is np.ndarray and y.ndim == 1 and y.dtype.kind in "iu"):
         y = column_or_1d(y, warn=True)
-    if len(y) != n_rows:
-        raise ValueError(
-            f"X has {n_rows} rows, but y has {len(y)}: inconsistent numbers of samples."
-        )
+    require_same_length(n_rows, len(y))
     seen, codes = _distinct(y)
     if classes is None:
         return seen, codes
@@ -90,10 +94,7 @@ def read_response(y: Any, n_rows: int) -> np.ndarray:
     if y is None:
         raise ValueError("This regressor requires y to be passed, but the target y is None.")
     y = column_or_1d(np.ma.filled(y.astype(float), np.nan) if np.ma.isMA(y) else y, warn=True)
-    if len(y) != n_rows:
-        raise ValueError(
-            f"X has {n_rows} rows, but y has {len(y)}: inconsistent numbers of samples."
-        )
+    require_same_length(n_rows, len(y))
     values, labels = (y, None) if y.dtype.kind in "fiub" else read_objects(y, "y")
     if labels is not None:
         raise ValueError(f"y must hold numbers, but holds {labels.tolist()[0]!r}.")

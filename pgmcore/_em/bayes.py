@@ -16,7 +16,7 @@ from pgmcore._em.estimator import EMEstimator
 from pgmcore._em.problem import ComponentProblem, Run, best_match
 from pgmcore._em.tables import TablePrior, reorder
 from pgmcore._progress import Progress
-from pgmcore._threads import Workers
+from pgmcore._table import SERIAL
 from pgmcore.families._laws import spread_to
 from pgmcore.mcmc import Trace
 from pgmcore.mcmc._mixing import warn_unless_mixed
@@ -98,7 +98,7 @@ class BayesianEstimator(EMEstimator):
         warmup, rng = check_integer("warmup", self.warmup, 0), check_random_state(self.random_state)
         assert problem.priors is not None
         priors = {name: replace(own, method="gibbs") for name, own in problem.priors.items()}
-        workers, problem = problem.workers, replace(problem, priors=priors, workers=Workers(1))
+        workers, problem = problem.workers, replace(problem, priors=priors, workers=SERIAL)
         K, relabel = start.family.n_components_, problem.is_exchangeable()
         pivot = problem.draw(start, rng)
 
@@ -131,7 +131,7 @@ class BayesianEstimator(EMEstimator):
         with Progress(self.verbose, n_chains * (warmup + n_draws), "Gibbs") as progress:
             # Short sweeps are mostly Python, and threads would only queue for it.
             shared = len(problem.data) * K > 50_000
-            (workers if shared else Workers(1)).map(chain, range(n_chains))
+            (workers if shared else SERIAL).map(chain, range(n_chains))
         warn_unless_mixed(trace := Trace(draws), stacklevel=6)
         return trace
 

@@ -18,7 +18,7 @@ from pgmcore._em.tables import TablePrior
 from pgmcore._kernels.discrete import normalize
 from pgmcore._kernels.emission import Emission, LabelledEmission
 from pgmcore._progress import Progress
-from pgmcore._table import Table
+from pgmcore._table import SERIAL, Table
 from pgmcore._threads import Workers
 from pgmcore.families._base import SOFTENING, Family
 
@@ -123,7 +123,7 @@ class ComponentProblem(Problem):
 
     def __reduce__(self) -> tuple:
         values = {own.name: getattr(self, own.name) for own in fields(self)}
-        values["workers"] = Workers(1)
+        values["workers"] = SERIAL
         return partial(type(self), **values), ()
 
     def sharing(self) -> Share | None:

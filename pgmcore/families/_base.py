@@ -231,14 +231,22 @@ class Family(Alone, ABC):
 
         For numbers they are the mean and the variance. Only the missing cells' are used.
         """
-        means, scatter = np.zeros((2, len(data), self.n_features_in_))
-        seen = np.zeros((len(data), 1))
-        for k, share in enumerate(shares.T[:, :, None]):
-            own, variances = self._moments_given(data, k)
+        holes = np.isnan(data.floats())
+        rows, columns = cells = np.divmod(np.flatnonzero(holes), holes.shape[1])
+
+        def in_holes(values: np.ndarray) -> np.ndarray:
+            whole = np.broadcast_to(values, holes.shape)
+            return whole[0][columns] if values.ndim == 1 else whole[cells]
+
+        means, scatter, seen = np.zeros((3, len(rows)))
+        for k, column in enumerate(shares.T):
+            share, (own, variances) = column[rows], map(in_holes, self._moments_given(data, k))
             step = (own - means) * ratio(share, seen + share, np.zeros(1))
             scatter += share * np.where(share > 0, variances, 0) + seen * step * (own - means)
             means, seen = means + step, seen + share
-        return means.T, scatter
+        guesses, losses = np.zeros((2, *holes.shape))
+        guesses[cells], losses[cells] = means, scatter
+        return guesses.T, losses
 
     def _draw_given(
         self, data: Table, components: np.ndarray, rng: np.random.Generator

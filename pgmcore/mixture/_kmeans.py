@@ -218,7 +218,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin, Es
             return _dask.lazily(
                 self, KMeans.predict, _dask.partitions_of(self, X), np.empty(0, np.intp)
             )
-        table = self._read(X, Workers(1))
+        table = self._read(X, SERIAL)
         return self._mixture.predict(table)
 
     def transform(self, X: Any) -> np.ndarray:
@@ -239,12 +239,12 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin, Es
         if self._in_parts(X):
             partitions = _dask.partitions_of(self, X, sample_weight=sample_weight)
             return _dask.totals(self, KMeans._totals, partitions)
-        table = self._read(X, Workers(1))
+        table = self._read(X, SERIAL)
         nearest = nearest_squared_distances(self._mixture, table)
         return weighted_total(nearest, check_sample_weight(sample_weight, len(nearest)))
 
     def _squared_distances(self, X: Any) -> np.ndarray:
-        table = self._read(X, Workers(1))
+        table = self._read(X, SERIAL)
         spheres: Any = self._mixture.family_
         return spheres._squared_distances(spheres._log_densities(table.numeric()))
 

@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 from sklearn.metrics import adjusted_rand_score
 
+from pgmcore._em import starts
 from pgmcore.exceptions import ImpossibleEvidenceError
 from pgmcore.families import Bernoulli, Categorical, Gaussian, Poisson
 from pgmcore.mixture import GaussianMixture, Mixture
@@ -238,3 +239,14 @@ def test_an_edit_that_would_go_stale_is_refused(rng):
         model.covariances_[0] *= 4
     model.precisions_cholesky_ = [2 * np.eye(2)] * 2
     assert_allclose(model.covariances_, [np.eye(2) / 4] * 2)
+
+
+@pytest.mark.parametrize(("gap", "is_contested"), [(30, False), (1, True)])
+def test_random_starts_join_only_where_clusters_overlap(rng, monkeypatch, gap, is_contested):
+    entrants, tournament = [], starts.tournament
+    monkeypatch.setattr(
+        starts, "tournament", lambda *own: entrants.append(len(own[1])) or tournament(*own)
+    )
+    X = gap * np.eye(4)[np.arange(400) % 4] + rng.normal(size=(400, 4))
+    GaussianMixture(4, random_state=0).fit(X)
+    assert (entrants[0] > 3) == is_contested

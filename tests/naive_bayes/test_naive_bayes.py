@@ -5,6 +5,7 @@ import scipy.sparse
 import sklearn.naive_bayes
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.datasets import load_digits
+from sklearn.metrics import accuracy_score
 
 from pgmcore import naive_bayes
 from pgmcore.families import Categorical, Gaussian, Independent, Multinomial, Poisson
@@ -150,3 +151,11 @@ def test_a_blank_batch_adds_no_category():
 def test_bagging_predicts_codes_that_a_member_gave_no_weight():
     model = CategoricalNB().fit([[0], [1], [2]], [0, 1, 1], sample_weight=[1, 1, 0])
     assert_allclose(model.predict_proba([[2]]), 0.5)
+
+
+@pytest.mark.parametrize("labels", [Y, Y > 4, Y.astype(str), Y.astype(float)])
+def test_score_is_the_accuracy(labels):
+    model = GaussianNB().fit(X, labels)
+    assert model.score(X, labels) == accuracy_score(labels, model.predict(X))
+    with pytest.raises(ValueError, match="inconsistent numbers"):
+        model.score(X, labels[:1])
