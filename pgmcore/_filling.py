@@ -69,8 +69,8 @@ def merge(X: Any, table: Table, holes: np.ndarray, blocks: list[Any]) -> Any:
         filled[rows] = np.where(holes[rows], block.T, filled[rows])
     if table.backend is None:
         return filled
-    columns = zip(table.names, holes.any(axis=0), filled.T, table.values.T)
-    return make_output({c: new if gap else old for c, gap, new, old in columns}, table.backend, X)
+    columns = zip(table.names, holes.sum(axis=0), filled.T, table.values.T)
+    return make_output({c: new if n else old for c, n, new, old in columns}, table.backend, X)
 
 
 def merge_columns(table: Table, holes: np.ndarray, blocks: list[Any]) -> dict[Any, np.ndarray]:

@@ -233,6 +233,8 @@ def read_table(X: Any, workers: Workers = SERIAL, who: str = "this model") -> Ta
         return X
     if type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype.kind in "fiu":
         return Table(X).checked(workers)
+    if scipy.sparse.issparse(X):
+        return _read_sparse(X).checked(workers)
     _frames.refuse_dask(X, who)
     frame = _frames.as_frame(X)
     if frame is not None:
@@ -240,8 +242,6 @@ def read_table(X: Any, workers: Workers = SERIAL, who: str = "this model") -> Ta
             raise ValueError(f"X is empty: its shape is {frame.shape}.")
         values, labels = _frames.read_frame(frame)
         return Table(values, frame.columns, labels, str(frame.implementation)).checked(workers)
-    if scipy.sparse.issparse(X):
-        return _read_sparse(X).checked(workers)
     if isinstance(X, np.ma.MaskedArray):
         X = np.ma.filled(X.astype(float if X.dtype.kind in "fiub" else object), np.nan)
     if isinstance(X, list | tuple) and check_rectangular("X", X).dtype.kind in "US":
@@ -254,7 +254,8 @@ def read_table(X: Any, workers: Workers = SERIAL, who: str = "this model") -> Ta
 
 
 def _read_sparse(X: Any) -> Table:
-    X = check_array(X, accept_sparse="csr", ensure_all_finite=False, input_name="X")
+    if not (X.format == "csr" and X.ndim == 2 and all(X.shape) and X.dtype.kind in "fiu"):
+        X = check_array(X, accept_sparse="csr", ensure_all_finite=False, input_name="X")
     if X.shape[1] >= 2**31:
         raise ValueError(f"X has {X.shape[1]} columns; the limit is 2**31 - 1.")
     table = Table(X)  # checks the indices, before SciPy trusts them

@@ -110,9 +110,8 @@ class BaseNaiveBayes(ClassifierMixin, ComponentQueries):
         if self._in_parts(X):
             return _dask.accuracy(self, X, y, sample_weight)
         found = self.predict(X)
-        is_plain = type(y) is np.ndarray and y.shape == found.shape and y.dtype.kind in "iubU"
-        if is_plain and y.dtype.kind == found.dtype.kind and sample_weight is None:
-            return np.count_nonzero(found == y) / len(y)  # scikit-learn's checks outlast `predict`
+        if sample_weight is None and isinstance(y, np.ndarray) and are_alike(y, found):
+            return float(np.mean(found == y))  # scikit-learn's checks would outlast `predict`
         return accuracy_score(y, found, sample_weight=sample_weight)
 
     def sample(self, n_samples: int = 1, *, random_state: Seed = None) -> tuple[Any, np.ndarray]:
@@ -223,6 +222,12 @@ class BaseNaiveBayes(ClassifierMixin, ComponentQueries):
         sums += np.concatenate([self.class_count_, earlier])
         family._update(sums[K:])
         return sums
+
+
+def are_alike(first: np.ndarray, second: np.ndarray) -> bool:
+    """Whether two arrays have one shape, and one type that can only hold labels."""
+    kinds = {first.dtype.kind, second.dtype.kind}
+    return first.shape == second.shape and len(kinds) == 1 and kinds <= set("iubU")
 
 
 def problem_of(
