@@ -15,6 +15,7 @@ from pgmcore._filling import draw_missing, impute
 from pgmcore._kernels import mixture
 from pgmcore._kernels.discrete import choose
 from pgmcore._kernels.emission import Emission
+from pgmcore._table import SERIAL
 from pgmcore._threads import Workers, split
 from pgmcore.exceptions import ImpossibleEvidenceError
 from pgmcore.families import Family
@@ -24,6 +25,12 @@ def row_cost(emission: Emission) -> float:
     return emission.cost + 2 + emission.n_components
 
 
+def row_ranges(emission: Emission, passes: int = 1, result_size: int = 0) -> list[tuple[int, int]]:
+    """The rows of each task. A block of a few costs as much as one of dozens, so it has dozens."""
+    cost = passes * row_cost(emission)
+    return split(emission.n_rows, cost, max(result_size, int(6 * cost)))
+
+
 def impossible_row(row: int) -> ImpossibleEvidenceError:
     return ImpossibleEvidenceError(f"Row {row} has probability zero under every component.")
 
@@ -31,12 +38,12 @@ def impossible_row(row: int) -> ImpossibleEvidenceError:
 def run_query(
     kernel: Callable[..., int],
     emission: Emission,
-    weights: np.ndarray,
+    weights: np.ndarray | None,
     out: np.ndarray,
     workers: Workers,
 ) -> np.ndarray:
     """Fill `out` by one of `_kernels.mixture`'s queries."""
-    tasks = split(emission.n_rows, row_cost(emission))
+    tasks = row_ranges(emission)
     for row in workers.map(lambda rows: kernel(emission, weights, out, *rows), tasks):
         if row >= 0:
             raise impossible_row(row)
@@ -93,13 +100,13 @@ class ComponentQueries(Estimator):
         With `return_variance`, a second table has the numbers' conditional variances, and the
         chance that each label is wrong. It is zero where a cell is present.
         """
-        table = self._read(X, Workers(1))
+        table = self._read(X, SERIAL)
         shares = self._query(mixture.posterior, table)
         return impute(self.family_, X, table, shares, return_variance)
 
     def sample_missing(self, X: Any, *, random_state: Seed = None) -> Any:
         """X with its missing cells drawn jointly, given the rest of each row."""
-        table, rng = self._read(X, Workers(1)), check_random_state(random_state)
+        table, rng = self._read(X, SERIAL), check_random_state(random_state)
         kernel = partial(mixture.draw, uniforms=rng.random(len(table)))
         components = self._query(kernel, table, columns=False, dtype=np.intp)
         return draw_missing(self.family_, X, table, components, rng)

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import softmax
 from sklearn.base import ClassifierMixin
+from sklearn.metrics import accuracy_score
 
 from pgmcore import _dask
 from pgmcore._arrays import log
@@ -108,7 +109,10 @@ class BaseNaiveBayes(ClassifierMixin, ComponentQueries):
         """The share of rows whose class is predicted rightly."""
         if self._in_parts(X):
             return _dask.accuracy(self, X, y, sample_weight)
-        return super().score(X, y, sample_weight)
+        found = self.predict(X)
+        if sample_weight is None and isinstance(y, np.ndarray) and are_alike(y, found):
+            return float(np.mean(found == y))  # scikit-learn's checks would outlast `predict`
+        return accuracy_score(y, found, sample_weight=sample_weight)
 
     def sample(self, n_samples: int = 1, *, random_state: Seed = None) -> tuple[Any, np.ndarray]:
         """Draw rows, as a frame if the fit was to one, and their classes."""
@@ -218,6 +222,12 @@ class BaseNaiveBayes(ClassifierMixin, ComponentQueries):
         sums += np.concatenate([self.class_count_, earlier])
         family._update(sums[K:])
         return sums
+
+
+def are_alike(first: np.ndarray, second: np.ndarray) -> bool:
+    """Whether two arrays have one shape, and one type that can only hold labels."""
+    kinds = {first.dtype.kind, second.dtype.kind}
+    return first.shape == second.shape and len(kinds) == 1 and kinds <= set("iubU")
 
 
 def problem_of(
