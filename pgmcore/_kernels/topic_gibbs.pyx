@@ -8,6 +8,7 @@ coefficients, whose sum is kept up to date (Yao, Mimno and McCallum, 2009).
 
 Documents and words are each cut into P parts. Blocks on one diagonal share only n[k], so they run
 side by side, each on its own copy, until `merge` (Yan, Xu and Qi, 2009). With P = 1 it is exact.
+A block can take less time than waking a thread does, so threads wait for each other in here.
 """
 
 cimport cython
@@ -15,6 +16,7 @@ from cpython.exc cimport PyErr_CheckSignals
 from libc.math cimport lgamma
 from libc.stdint cimport int32_t
 from libc.string cimport memset
+from posix.unistd cimport usleep
 
 from pgmcore._kernels.arena cimport Arena
 from pgmcore._kernels.common cimport copy, intp, prefetch, require, round_up
@@ -22,9 +24,17 @@ from pgmcore._kernels.uniforms cimport Streams, fill_uniform, seed_streams
 
 import numpy as np
 
+cdef extern from "<sched.h>" nogil:
+    int sched_yield()
+
+cdef extern from * nogil:
+    intp add_atomically "__sync_add_and_fetch" (intp* value, intp change)
+    bint swap_atomically "__sync_bool_compare_and_swap" (intp* value, intp old, intp new)
+
 cdef enum:
     RUN = 256  # tokens that draw their uniforms together
     AHEAD = 8  # tokens, by which a word's topics are fetched early
+    PATIENCE = 2000  # times that a waiting thread yields, before it begins to sleep
 
 # A word's topics are in no order. Zero counts of topic K pad them to a multiple of four.
 cdef struct Entry:
@@ -43,6 +53,7 @@ cdef struct Part:
     Streams streams
     double uniforms[RUN + 16]
     intp used
+    intp begun          # its blocks that some thread has taken
     double mass         # the sum of the coefficients
     double* totals
     double* inverses    # 1 / (totals + V eta)
@@ -82,6 +93,7 @@ cdef class TopicSampler:
     cdef double* totals
     cdef Word* words
     cdef Part* parts
+    cdef intp finished, merged, failed  # blocks, diagonals and threads, over all sweeps
 
     def __cinit__(
         self, const int32_t[::1] tokens, const intp[::1] starts, const intp[::1] document_edges,
@@ -111,7 +123,7 @@ cdef class TopicSampler:
         self.parts = <Part*> self.arena.take(P, sizeof(Part))
         for p in range(P):
             seed_streams(&self.parts[p].streams, seeds[p])
-            self.parts[p].used = RUN
+            self.parts[p].used, self.parts[p].begun = RUN, 0
             self.parts[p].totals = self.arena.zeros(3 * self.padded + 8)
             self.parts[p].inverses = self.parts[p].totals + self.padded
             self.parts[p].coefficients = self.parts[p].inverses + self.padded
@@ -240,34 +252,68 @@ cdef class TopicSampler:
         part.mass = mass
         part.used += n
 
-    def sweep(self, intp diagonal, poll, intp index):
-        """Resample one block: part `index` of the documents, on this diagonal."""
-        require(0 <= index < self.P and 0 <= diagonal < self.P, "topic block")
+    cdef intp sweep_block(self, intp index, intp column, intp work, poll) except -1 nogil:
+        # `work` is what has been done since the last look for Ctrl-C. Gives its new value.
         cdef Part* part = self.parts + index
-        cdef intp k, d, first, stop, n, work = 0, column = (index + diagonal) % self.P
-        with nogil:
-            for k in range(self.K):
-                part.inverses[k] = 1 / (part.totals[k] + self.V * self.eta)
-            for d in range(self.edges[index], self.edges[index + 1]):
-                first, stop = self.cuts[d * self.P + column], self.cuts[d * self.P + column + 1]
-                if first < stop:
-                    self.enter(part, self.documents + d * self.padded)
-                while first < stop:
-                    if part.used == RUN:
-                        fill_uniform(&part.streams, part.uniforms, RUN)
-                        part.used = 0
-                    n = min(stop - first, RUN - part.used)
-                    self.resample(part, self.documents + d * self.padded, first, n)
-                    first += n
-                    work += n * (self.K + 20)
-                    if work > 100_000_000:
-                        work = 0
+        cdef intp k, d, first, stop, n
+        for k in range(self.K):
+            part.inverses[k] = 1 / (part.totals[k] + self.V * self.eta)
+        for d in range(self.edges[index], self.edges[index + 1]):
+            first, stop = self.cuts[d * self.P + column], self.cuts[d * self.P + column + 1]
+            if first < stop:
+                self.enter(part, self.documents + d * self.padded)
+            while first < stop:
+                if part.used == RUN:
+                    fill_uniform(&part.streams, part.uniforms, RUN)
+                    part.used = 0
+                n = min(stop - first, RUN - part.used)
+                self.resample(part, self.documents + d * self.padded, first, n)
+                first += n
+                work += n * (self.K + 20)
+                if work > 100_000_000:
+                    work = 0
+                    with gil:
+                        PyErr_CheckSignals()
+                        poll()
+        return work
+
+    cdef intp take_part(self, intp diagonal, intp home) noexcept nogil:
+        # One whose block on this diagonal is not yet taken, or -1. `home` is in this core's cache.
+        cdef intp p
+        for p in range(home, home + self.P):
+            if swap_atomically(&self.parts[p % self.P].begun, diagonal, diagonal + 1):
+                return p % self.P
+        return -1
+
+    def sweep(self, intp n_sweeps, poll, intp home):
+        """Go on until `n_sweeps` have been made in all, with any other threads that call this."""
+        require(0 <= home < self.P, "topic part")
+        cdef intp diagonal, index, work = 0, waits = 0, P = self.P
+        try:
+            with nogil:
+                while not add_atomically(&self.failed, 0):
+                    diagonal = add_atomically(&self.merged, 0)
+                    if diagonal >= n_sweeps * P:
+                        break
+                    index = self.take_part(diagonal, home)
+                    if index >= 0:
+                        work, waits = self.sweep_block(index, (index + diagonal) % P, work, poll), 0
+                        if add_atomically(&self.finished, 1) % P == 0:
+                            self.merge()
+                            add_atomically(&self.merged, 1)
+                    elif waits < PATIENCE:
+                        waits += 1
+                        sched_yield()
+                    else:
+                        usleep(200)
                         with gil:
                             PyErr_CheckSignals()
-                            poll()
+        except BaseException:
+            add_atomically(&self.failed, 1)
+            raise
 
-    def merge(self):
-        """Pool the parts' changes to the topics' totals, after a diagonal."""
+    cdef void merge(self) noexcept nogil:
+        # Pool the parts' changes to the topics' totals, after a diagonal.
         cdef intp k, p
         cdef double change
         for k in range(self.K):

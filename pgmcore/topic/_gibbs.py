@@ -85,6 +85,7 @@ class Chain:
         require_room(frequencies.sum(), "tokens", VARIATIONAL)
         require_topics_fit(n_topics, n_documents, n_words)
         self._n_parts = parts = count_parts(frequencies.sum(), n_documents, n_topics)
+        self._n_sweeps = 0
         # Words are dealt out by frequency. That evens the parts, and makes neighbouring tokens
         # alike in their number of topics, which the processor then predicts.
         ranked = np.argsort(-frequencies, kind="stable")
@@ -107,11 +108,10 @@ class Chain:
             rng.integers(2**64, size=(parts, 4, 16), dtype=np.uint64),
         )
 
-    def sweep(self, workers: Workers) -> None:
-        parts = range(self._n_parts)
-        for diagonal in parts:
-            workers.map(partial(self._sampler.sweep, diagonal, workers.poll), parts)
-            self._sampler.merge()
+    def sweep(self, workers: Workers, count: int = 1) -> None:
+        self._n_sweeps += count
+        task = partial(self._sampler.sweep, self._n_sweeps, workers.poll)
+        workers.map(task, range(self._n_parts))
 
     def word_counts(self) -> np.ndarray:
         """[word, topic]"""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -305,7 +306,7 @@ class LatentDirichletAllocation(
         counts = repeat_documents(counts, weights, rng)
         chain = Chain(counts, int(self.n_components), model.alpha, model.eta, rng)
         schedule.run(
-            lambda: chain.sweep(model.workers), chain.log_joint, counts.sum(), self.verbose
+            partial(chain.sweep, model.workers), chain.log_joint, counts.sum(), self.verbose
         )
         return chain.word_counts() + model.eta, schedule.n_iter
 
@@ -318,7 +319,7 @@ class LatentDirichletAllocation(
         topics += self._head_start(counts, weights, model, schedule.max_iter)
         scored = topics if is_online else np.empty_like(topics)  # what `bound` was found with
 
-        def iterate() -> None:
+        def iterate(_: int) -> None:
             nonlocal bound
             if is_online:
                 step = 1 + schedule.n_iter * len(parts)
@@ -362,8 +363,7 @@ class LatentDirichletAllocation(
         part = sketch(counts, weights, int(self.n_components), rng)
         chain = Chain(part, int(self.n_components), model.alpha, model.eta, rng)
         n_tokens = max(part.sum(), 1)
-        for _ in range(min(n_sweeps, SWEEPS, int(START_DRAWS / n_tokens))):
-            chain.sweep(model.workers)
+        chain.sweep(model.workers, min(n_sweeps, SWEEPS, int(START_DRAWS / n_tokens)))
         return chain.word_counts() * (count_tokens(counts, weights) / n_tokens)
 
     def _mean_field(self, workers: Workers, fitted: bool = False) -> MeanField:

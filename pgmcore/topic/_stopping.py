@@ -14,6 +14,7 @@ from pgmcore._progress import Progress
 
 SWEEPS, MOST_PASSES = 1000, 1000
 RELATIVE_TOL = 1e-4  # of the perplexity
+STRIDE_TOKENS = 5e6  # between two moves of the progress bar
 
 
 def perplexity_of(log_probability: float, n_tokens: float) -> float:
@@ -27,7 +28,7 @@ class Schedule:
     def __init__(self, max_iter: Any, evaluate_every: Any, tol: Any, sampling: bool) -> None:
         if not is_whole(evaluate_every):
             raise ValueError(f"evaluate_every must be an integer; got {evaluate_every!r}.")
-        self.every = max(evaluate_every, 0)
+        self.every, self.sampling = max(evaluate_every, 0), sampling
         if is_auto(max_iter):
             self.max_iter = SWEEPS if sampling else MOST_PASSES
             self.every = self.every or int(not sampling)
@@ -40,21 +41,24 @@ class Schedule:
 
     def run(
         self,
-        iterate: Callable[[], None],
+        iterate: Callable[[int], None],
         objective: Callable[[], float],
         n_tokens: float,
         verbose: bool | int,
     ) -> None:
+        """`iterate(count)` makes that many iterations, which is one unless they are sweeps."""
+        stride = 1 + int(STRIDE_TOKENS / n_tokens) if self.sampling else 1
         with Progress(verbose, self.max_iter, "Topics") as progress:
             while self.n_iter < self.max_iter and not self.converged:
-                iterate()
-                self.n_iter += 1
+                due = self.every - self.n_iter % self.every if self.every else stride
+                iterate(count := min(stride, due, self.max_iter - self.n_iter))
+                self.n_iter += count
                 if self.n_iter == self.max_iter or (self.every and self.n_iter % self.every == 0):
                     self.history.append(objective())
                     self.converged = self.stops and self._has_settled(n_tokens)
-                    progress.advance(objective=self.history[-1])
+                    progress.advance(count, objective=self.history[-1])
                 else:
-                    progress.advance()
+                    progress.advance(count)
         if self.stops and not self.converged:
             warnings.warn(
                 f"The perplexity had not settled after {self.max_iter} passes. Raise max_iter or "

@@ -60,6 +60,17 @@ def test_blocks_sample_as_one_chain_does(monkeypatch):
     assert abs(np.diff(np.mean(means, axis=1))) < 4 * np.sqrt(np.var(means, axis=1).sum() / 40)
 
 
+def test_sweeps_in_one_call_on_any_threads_are_those_made_singly(monkeypatch):
+    monkeypatch.setattr(_gibbs, "count_parts", lambda *_: 4)
+    X = csr_array(np.random.default_rng(0).poisson(2, (80, 60)) * 1.0)
+    singly, together = (_gibbs.Chain(X, 5, 0.1, 0.1, np.random.default_rng(1)) for _ in range(2))
+    for _ in range(40):
+        singly.sweep(Workers(1))
+    with Workers(3) as workers:
+        together.sweep(workers, 40)
+    assert (singly.word_counts() == together.word_counts()).all()
+
+
 @pytest.mark.parametrize("tokens", [[0, 2], [-1, 0], [1, 0]])
 def test_the_sampler_refuses_tokens_outside_their_part(tokens):
     edges = [np.array(own, dtype=np.intp) for own in ([0, 2], [0, 1, 1], [0, 1, 2])]
