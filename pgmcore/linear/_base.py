@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import stats
+from scipy.linalg import lapack
+from scipy.special import betaln, stdtrit
 from sklearn.base import RegressorMixin
 from sklearn.utils import Tags
 
@@ -20,7 +21,8 @@ from pgmcore._targets import read_response
 from pgmcore.exceptions import IntractableError
 from pgmcore.families._predictors import MOST_CELLS, require_covariates
 
-BLOCK_CELLS = 1 << 18
+BLOCK_CELLS = 1 << 16
+MOST_CONDITION = 300  # of scaled columns, in the 1-norm, whose products may stand for them
 
 
 def blocks(n_rows: int, width: int, least: int = 1) -> Iterator[slice]:
@@ -81,11 +83,66 @@ def lengths_of(matrix: np.ndarray) -> np.ndarray:
     return tops * np.linalg.norm(matrix / tops, axis=0)
 
 
+def quick_triangle(rows: np.ndarray) -> np.ndarray | None:
+    """From the rows' products, if the columns are so far from collinear that it costs nothing."""
+    with np.errstate(over="ignore", invalid="ignore"):
+        products = rows.T @ rows
+    lengths = np.sqrt(products.diagonal())
+    if not 1e-100 < lengths.min() <= lengths.max() < 1e100:
+        return None
+    try:
+        factor = np.linalg.cholesky(products / lengths / lengths[:, None]).T
+    except np.linalg.LinAlgError:
+        return None
+    return factor * lengths if lapack.dtrcon(factor)[0] > 1 / MOST_CONDITION else None
+
+
 def triangle(rows: np.ndarray) -> np.ndarray:
     """R of the QR factors: the rows' products with themselves, without squaring their condition."""
     n, width = rows.shape
+    if n > 2 * width and (factor := quick_triangle(rows)) is not None:
+        return factor
     parts = [np.asarray(np.linalg.qr(rows[own], "r")) for own in blocks(n, width, 8 * width)]
     return parts[0] if len(parts) == 1 else triangle(np.vstack(parts))
+
+
+def spreads(rows: np.ndarray, centre: np.ndarray, root: np.ndarray) -> np.ndarray:
+    """How predictors move with white noise, as [..., noise, row]. `root` is [..., 1 + D, noise]."""
+    moves = root[..., 1:, :].swapaxes(-1, -2) @ (rows - centre).T
+    moves += root[..., 0, :, None]
+    return moves
+
+
+def doubts(rows: np.ndarray, centre: np.ndarray, root: np.ndarray) -> np.ndarray:
+    """The total variance of each row's predictors."""
+    variances = np.empty(len(rows))
+    for own in blocks(len(rows), 2 * root.size // (len(centre) + 1), 256):
+        moves = spreads(rows[own], centre, root)
+        moves = moves.reshape(-1, moves.shape[-1])
+        variances[own] = np.einsum("ji,ji->i", moves, moves)
+    return variances
+
+
+def lent_cells(table: Table, seen: np.ndarray) -> Table:
+    """Rows without a y borrow another's cells, so that errors name rows truly."""
+    return table if seen.all() else table.take(np.where(seen, np.arange(len(seen)), seen.argmax()))
+
+
+def r_squared(y: np.ndarray, means: np.ndarray, weights: np.ndarray) -> float:
+    """As in scikit-learn, a constant y gives 1 if it is met exactly, and otherwise 0."""
+    if not (used := weights > 0).all():
+        y, means, weights = y[used], means[used], weights[used]
+    missed, total = weights @ np.square(y - means), weights @ np.square(centred(y, weights)[1])
+    return float(1 - missed / total if total else not missed)
+
+
+def log_student(gaps: np.ndarray, scales: np.ndarray, degrees: float) -> np.ndarray:
+    with np.errstate(over="ignore"):
+        squares = np.square(gaps / scales)
+    if degrees == np.inf:
+        return -0.5 * (squares + np.log(2 * np.pi)) - np.log(scales)
+    peak = -betaln(0.5, degrees / 2) - np.log(degrees) / 2
+    return peak - (degrees + 1) / 2 * np.log1p(squares / degrees) - np.log(scales)
 
 
 class Conditional(Estimator, ABC):
@@ -128,24 +185,26 @@ class Regressor(RegressorMixin, Conditional):
             return means, np.full(len(means), np.inf)
         return means, self._scales(table, True) / np.sqrt(1 - 2 / degrees)
 
+    def score(self, X: Any, y: Any, sample_weight: ArrayLike | None = None) -> float:
+        """R², over the rows that have a y."""
+        table = self._read(X, SERIAL)
+        y = read_response(y, len(table))
+        weights = weights_of(sample_weight, seen := ~np.isnan(y))
+        return r_squared(y, self._means(lent_cells(table, seen)), weights)
+
     def predict_interval(self, X: Any, level: float = 0.95, *, noise: bool = True) -> np.ndarray:
         """Central intervals, as [row, (low, high)], for a new y; without `noise`, for its mean."""
         table, tail = self._read(X, SERIAL), (1 - check_real("level", level, 0, 1)) / 2
         means, scales = self._means(table), self._scales(table, check_flag("noise", noise))
         degrees = self._degrees()
-        widths = stats.t.isf(tail, degrees) * scales if degrees else np.inf
+        widths = -stdtrit(degrees, tail) * scales if degrees else np.inf
         return np.column_stack([means - widths, means + widths])
 
     def log_density(self, X: Any, y: Any) -> np.ndarray:
         table = self._read(X, SERIAL)
         y = read_response(y, len(table))
-        scores, seen = np.zeros(len(y)), ~np.isnan(y)
-        if not seen.any():
-            return scores
-        # Rows without a y borrow another's cells, so that errors name rows truly.
-        if not seen.all():
-            table = table.take(np.where(seen, np.arange(len(y)), seen.argmax()))
+        if not (seen := ~np.isnan(y)).any():
+            return np.zeros(len(y))
+        table = lent_cells(table, seen)
         means, scales, degrees = self._means(table), self._scales(table, True), self._degrees()
-        with np.errstate(over="ignore"):
-            scores[seen] = stats.t.logpdf(y, degrees, means, scales)[seen] if degrees else -np.inf
-        return scores
+        return np.where(seen, log_student(y - means, scales, degrees) if degrees else -np.inf, 0)

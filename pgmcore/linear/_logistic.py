@@ -13,9 +13,9 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import linalg, stats
+from scipy import linalg
 from scipy.optimize import brentq
-from scipy.special import log_ndtr, log_softmax, logsumexp, ndtri, softmax
+from scipy.special import log_softmax, softmax
 from sklearn.base import ClassifierMixin
 from sklearn.exceptions import ConvergenceWarning
 
@@ -23,6 +23,7 @@ from pgmcore._checks import Seed, check_integer, check_random_state
 from pgmcore._kernels.discrete import choose
 from pgmcore._table import SERIAL
 from pgmcore._targets import encode_partial_target
+from pgmcore.linear._averaging import contrasts, many_classes, two_classes
 from pgmcore.linear._base import (
     Conditional,
     blocks,
@@ -30,22 +31,21 @@ from pgmcore.linear._base import (
     check_flag,
     check_positive,
     covariates,
+    doubts,
     lengths_of,
     require_room,
+    spreads,
     weights_of,
 )
 
 TYPICAL_SLOPE = 2.5  # the mean of the exponential prior on the coefficients' standard deviation
-N_POINTS = 1024
-
-
-def contrasts(n_classes: int) -> np.ndarray:
-    """As [predictor, class]."""
-    return np.array([[-0.5, 0.5]]) if n_classes == 2 else linalg.helmert(n_classes)
 
 
 class Mode:
-    """Newton's method on the log posterior. Each search starts where the last ended."""
+    """Newton's method on the log posterior. Each search starts where the last ended.
+
+    `design` is [term, row].
+    """
 
     def __init__(
         self, design: np.ndarray, codes: np.ndarray, weights: np.ndarray, ridged: np.ndarray
@@ -58,24 +58,36 @@ class Mode:
 
     def measure(self, slopes: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
         """The log-likelihood, its gradient, and the lower blocks of minus its Hessian."""
-        (M, C), (n, F) = self.contrasts.shape, self.design.shape
+        (M, C), (F, n) = self.contrasts.shape, self.design.shape
         total, gradient, curvature = 0.0, np.zeros((M, F)), np.zeros((M, F, M, F))
-        by_class = self.contrasts.T @ slopes.reshape(M, F)
+        weigh = self.weigh_two if M == 1 else self.weigh_many
         for own in blocks(n, F + C, 256):
-            rows, codes, weights = self.design[own], self.codes[own], self.weights[own]
-            logs = log_softmax(by_class @ rows.T, axis=0)
-            total += weights @ logs[codes, np.arange(len(rows))]
-            shares = np.exp(logs)
-            # Measured from the row's own class, small probabilities lose no digits.
-            gaps = self.contrasts[:, :, None] - self.contrasts[:, None, codes]
-            pulls = np.einsum("mci,ci->mi", gaps, shares)
-            gradient -= pulls * weights @ rows
-            gaps -= pulls[:, None]
+            rows, weights = self.design[:, own], self.weights[own]
+            logs, pulls, bends = weigh(slopes.reshape(M, F) @ rows, self.codes[own])
+            total += weights @ logs
+            gradient -= pulls * weights @ rows.T
             for a in range(M):
-                bends = np.einsum("ci,bci->bi", gaps[a] * shares * weights, gaps[: a + 1])
                 for b in range(a + 1):
-                    curvature[a, :, b] += rows.T * bends[b] @ rows
+                    curvature[a, :, b] += rows * (bends[a][b] * weights) @ rows.T
         return total, gradient.ravel(), curvature.reshape(M * F, -1)
+
+    def weigh_two(self, predictors: np.ndarray, codes: np.ndarray) -> tuple[Any, Any, Any]:
+        """Each row's log-probability, and minus its first and second derivatives."""
+        against = (signs := 1.0 - 2 * codes) * predictors[0]
+        odds = np.exp(-abs(against))
+        greater = 1 / (1 + odds)
+        wrong = np.maximum(odds, against > 0) * greater
+        return -np.maximum(against, 0) - np.log1p(odds), signs * wrong, [[odds * greater**2]]
+
+    def weigh_many(self, predictors: np.ndarray, codes: np.ndarray) -> tuple[Any, Any, Any]:
+        logs = log_softmax(self.contrasts.T @ predictors, axis=0)
+        shares = np.exp(logs)
+        # Measured from the row's own class, small probabilities lose no digits.
+        gaps = self.contrasts[:, :, None] - self.contrasts[:, None, codes]
+        pulls = np.einsum("mci,ci->mi", gaps, shares)
+        gaps -= pulls[:, None]
+        bends = [np.einsum("ci,bci->bi", own * shares, gaps[: a + 1]) for a, own in enumerate(gaps)]
+        return logs[codes, np.arange(len(codes))], pulls, bends
 
     def climb(self, precisions: np.ndarray, max_iter: int) -> bool:
         """Leaves `factor` as the Cholesky factor of the posterior precision."""
@@ -117,42 +129,6 @@ class Mode:
         while slope(near + stride) * stride > 0:
             near += stride
         return float(np.exp(brentq(slope, near, near + stride, xtol=1e-4)))
-
-
-@cache
-def probit_mixture() -> tuple[np.ndarray, np.ndarray]:
-    """Variances and log-weights: a logistic variable is a Gaussian times twice a Kolmogorov one."""
-    nodes = np.geomspace(0.25, 6.0, 28)
-    weights = nodes * stats.kstwobign.pdf(nodes)
-    return 4 * nodes**2, np.log(weights / weights.sum())
-
-
-@cache
-def normal_points(n_dimensions: int) -> np.ndarray:
-    """Evenly spread points, as [dimension, point], with exactly a standard Gaussian's moments."""
-    cube = stats.qmc.Sobol(n_dimensions, scramble=False).random(N_POINTS)
-    points = ndtri(cube + 0.5 / N_POINTS)
-    left, _, right = np.linalg.svd(points, full_matrices=False)
-    return np.sqrt(N_POINTS) * (left @ right).T
-
-
-def log_predictive(means: np.ndarray, covariances: np.ndarray) -> np.ndarray:
-    """Log-probabilities of the classes, averaged over each row's Gaussian predictors."""
-    if (M := means.shape[1]) == 1:
-        variances, log_weights = probit_mixture()
-        tails = log_ndtr(-abs(means) / np.sqrt(covariances[:, 0] + variances))
-        lesser = logsumexp(tails + log_weights, axis=1)
-        pairs = np.column_stack([lesser, np.log1p(-np.exp(lesser))])
-        return np.where(means > 0, pairs, pairs[:, ::-1])
-    values, axes = np.linalg.eigh(covariances)
-    roots = axes * np.sqrt(np.maximum(values, 0))[:, None] @ axes.swapaxes(1, 2)
-    basis = contrasts(M + 1)
-    logits = basis.T @ roots @ normal_points(M) + (means @ basis)[:, :, None]
-    shares = softmax(logits, axis=1).mean(axis=2)
-    logs, faint = np.log(np.maximum(shares, 1e-300)), shares.min(axis=1) < 1e-300
-    if faint.any():
-        logs[faint] = logsumexp(log_softmax(logits[faint], axis=1), axis=2) - np.log(N_POINTS)
-    return logs
 
 
 class BayesianLogisticRegression(ClassifierMixin, Conditional):
@@ -200,7 +176,8 @@ class BayesianLogisticRegression(ClassifierMixin, Conditional):
         classes, codes = encode_partial_target(y, len(table), None, None)
         weights = weights_of(sample_weight, codes >= 0)
         used = weights > 0
-        present, codes = np.unique(codes[used], return_inverse=True)
+        present = np.bincount(codes[used], minlength=len(classes)) > 0
+        codes = (present.cumsum() - 1)[codes[used]]
         classes, rows, weights = classes[present], covariates(table, used), weights[used]
         if len(classes) < 2:
             raise ValueError(f"y needs two or more classes, but has one class: {classes.item()!r}.")
@@ -210,11 +187,12 @@ class BayesianLogisticRegression(ClassifierMixin, Conditional):
         centre, rows = centred(rows, weights) if has_intercept else (np.zeros(F - 1), rows)
         scales = np.ones(F)
         if given is None:
-            spreads = lengths_of(rows * np.sqrt(weights / weights.sum())[:, None])
-            scales[1:] /= np.where(spreads > 0, spreads, np.inf)
+            sizes = lengths_of(rows * np.sqrt(weights / weights.sum())[:, None])
+            scales[1:] /= np.where(sizes > 0, sizes, np.inf)
         scales[0] = has_intercept  # without one, it is a coefficient of a column of zeros
-        design = np.column_stack([np.ones(len(rows)), rows])
-        design *= scales
+        design = np.ones((F, len(rows)))
+        design[1:] = rows.T
+        design *= scales[:, None]
         mode = Mode(design, codes, weights, np.append(1.0 - has_intercept, np.ones(F - 1)))
         alpha = given or mode.best_alpha(max_iter)
         if not (converged := mode.climb(alpha * mode.ridged, max_iter)):
@@ -251,7 +229,12 @@ class BayesianLogisticRegression(ClassifierMixin, Conditional):
         rows = covariates(self._read(X, SERIAL))
         if len(self.classes_) == 2:  # the average is on the same side of a half as the mode
             return self.classes_[1 * (rows @ self.coef_[0] + self.intercept_ > 0)]
-        return self.classes_[self._log_proba(rows).argmax(axis=1)]
+        # Averaging moves the log-odds of two classes by at most twice the total variance.
+        logits = self._logits(rows)
+        reach = logits.max(axis=0) - 2 * doubts(rows, self._centre, self._root)
+        codes, close = logits.argmax(axis=0), (logits >= reach).sum(axis=0) > 1
+        codes[close] = self._log_proba(rows[close]).argmax(axis=1)
+        return self.classes_[codes]
 
     def log_density(self, X: Any, y: Any) -> np.ndarray:
         table = self._read(X, SERIAL)
@@ -284,14 +267,15 @@ class BayesianLogisticRegression(ClassifierMixin, Conditional):
         """From a row for each predictor to the rows of `coef_`."""
         return values if (M := len(values)) == 1 else np.tensordot(contrasts(M + 1).T, values, 1)
 
+    def _logits(self, rows: np.ndarray) -> np.ndarray:
+        """At the mode, as [row of `coef_`, row]."""
+        return self.coef_ @ rows.T + self.intercept_[:, None]
+
     def _log_proba(self, rows: np.ndarray) -> np.ndarray:
-        M, F, _ = self._root.shape
-        means = rows @ self.coef_.T + self.intercept_
-        means = means if M == 1 else means @ contrasts(M + 1).T
-        logs = np.empty((len(rows), M + 1))
-        for own in blocks(len(rows), M * M * F + (32 if M == 1 else M * N_POINTS), 16):
-            spread = (rows[own] - self._centre) @ self._root[:, 1:] + self._root[:, :1]
-            logs[own] = log_predictive(
-                means[own], spread.swapaxes(0, 1) @ spread.transpose(1, 2, 0)
-            )
-        return logs
+        (M, F, _), logits = self._root.shape, self._logits(rows)
+        if M == 1:
+            return two_classes(logits[0], doubts(rows, self._centre, self._root[0])).T
+        for own in blocks(len(rows), M * M * F // 4, 256):
+            moves = spreads(rows[own], self._centre, self._root).transpose(2, 0, 1).copy()
+            logits[:, own] = many_classes(logits[:, own], moves @ moves.swapaxes(1, 2))
+        return logits.T

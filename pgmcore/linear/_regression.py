@@ -24,10 +24,12 @@ from pgmcore._table import SERIAL, Table
 from pgmcore._targets import read_response
 from pgmcore.linear._base import (
     Regressor,
+    blocks,
     centred,
     check_flag,
     check_positive,
     covariates,
+    doubts,
     lengths_of,
     require_room,
     triangle,
@@ -45,31 +47,51 @@ class Moments(NamedTuple):
     factor: np.ndarray
 
     @classmethod
-    def of(cls, rows: np.ndarray, weights: np.ndarray) -> Self:
-        means, deviations = centred(rows, weights)
-        deviations *= np.sqrt(weights)[:, None]
-        return cls(float(weights.sum()), means, triangle(deviations))
+    def of(cls, X: np.ndarray, y: np.ndarray, weights: np.ndarray) -> Moments:
+        parts, width = [], X.shape[1] + 1
+        origin = np.append(X[0], y[0])  # taken out first, so that the parts' means keep digits
+        for own in blocks(len(y), width, 32 * width):
+            rows, shares = np.empty((width, len(y[own]))).T, weights[own]
+            rows[:, :-1], rows[:, -1] = X[own], y[own]
+            rows -= origin
+            means = shares @ rows / shares.sum()
+            rows -= means
+            if (shares != 1).any():
+                rows *= np.sqrt(shares)[:, None]
+            parts.append(cls(float(shares.sum()), means, triangle(rows)))
+        whole = parts[0] if len(parts) == 1 else cls.merged(parts)
+        return whole._replace(means=origin + whole.means)
 
-    def merged(self, other: Moments) -> Moments:
-        weight, gap = self.weight + other.weight, other.means - self.means
-        share = other.weight / weight
-        stacked = np.vstack([self.factor, other.factor, np.sqrt(self.weight * share) * gap])
-        return Moments(weight, self.means + share * gap, triangle(stacked))
+    @classmethod
+    def merged(cls, parts: list[Self]) -> Self:
+        weights = np.array([own.weight for own in parts])
+        means, gaps = centred(np.array([own.means for own in parts]), weights)
+        stacked = np.vstack([*(own.factor for own in parts), np.sqrt(weights)[:, None] * gaps])
+        return cls(float(weights.sum()), means, triangle(stacked))
 
 
 class Spectrum:
     """The evidence as a function of the ridge. `noise` is the variance, if it is known."""
 
     def __init__(self, X: np.ndarray, y: np.ndarray, degrees: float, noise: float | None) -> None:
-        left, values, self.axes = np.linalg.svd(X)
+        left, values, self.axes = np.linalg.svd(X, full_matrices=len(X) > X.shape[1])
         rank = np.count_nonzero(values > ROUNDING * values[0])
-        self.values, self.along = np.zeros((2, X.shape[1]))
+        self.values, self.along = np.zeros((2, len(values)))
         self.values[:rank], self.along[:rank] = values[:rank], y @ left[:, :rank]
         self.rest = np.square(y @ left[:, rank:]).sum() + ROUNDING**2
         self.degrees, self.noise = degrees, noise
 
-    def squares(self, alpha: float) -> float:
-        return self.rest + self.along**2 @ (alpha / (self.values**2 + alpha))
+    def squares(self, alpha: Any) -> Any:
+        return self.rest + alpha / (self.values**2 + alpha) @ self.along**2
+
+    def write_root(self, alpha: float, scales: np.ndarray, out: np.ndarray) -> None:
+        """A root of the coefficients' covariance, in `scales`. Off the axes it is the prior's."""
+        axes, sizes = self.axes, (self.values**2 + alpha) ** -0.5
+        if len(axes) == axes.shape[1]:
+            out[:] = (axes * scales).T * sizes
+        else:
+            np.matmul((axes * scales).T * (sizes - alpha**-0.5), axes, out=out)
+            out[np.diag_indices_from(out)] += scales * alpha**-0.5
 
     def log_evidence(self, alpha: float) -> float:
         half, squares = self.degrees / 2, self.squares(alpha)
@@ -78,22 +100,23 @@ class Spectrum:
             return -half * np.log(2 * np.pi * self.noise) - squares / self.noise / 2 - volume
         return gammaln(half) - half * np.log(np.pi * squares) - volume if half else 0.0
 
-    def slope(self, log_alpha: float) -> float:
-        """Twice the derivative of the log evidence."""
-        alpha = np.exp(log_alpha)
+    def slope(self, log_alpha: Any) -> Any:
+        """Twice the derivative of the log evidence, at one point or several."""
+        alpha = np.exp(log_alpha)[..., None]
         totals = self.values**2 + alpha
         learnt = self.values**2 / totals
         precision = 1 / self.noise if self.noise else self.degrees / self.squares(alpha)
-        return learnt.sum() - precision * (self.along**2 @ (learnt * alpha / totals))
+        return learnt.sum(axis=-1) - precision * (learnt * alpha / totals @ self.along**2)
 
     def best_alpha(self) -> float:
         """The evidence can have several peaks, so a grid finds them and each is refined."""
         if not (self.degrees and self.values[0]):
             return 1.0
         grid = 2 * np.log(self.values[0]) + np.arange(-70.0, 25.0)
-        rises = np.array([self.slope(own) > 0 for own in grid])
+        rises = self.slope(grid) > 0
         peaks = [
-            brentq(self.slope, *grid[i : i + 2]) for i in np.flatnonzero(rises[:-1] > rises[1:])
+            brentq(self.slope, low, high) if self.slope(low) > 0 >= self.slope(high) else low
+            for low, high in grid[np.flatnonzero(rises[:-1] > rises[1:])[:, None] + [0, 1]]
         ]
         return float(max(np.exp([*peaks, grid[0], grid[-1]]), key=self.log_evidence))
 
@@ -169,7 +192,8 @@ class BayesianLinearRegression(Regressor):
     def partial_fit(self, X: Any, y: Any, *, sample_weight: ArrayLike | None = None) -> Self:
         """Add rows. The result is that of one fit to all the rows so far."""
         if self.__sklearn_is_fitted__():
-            self._solve(self._moments.merged(self._count(self._read(X, SERIAL), y, sample_weight)))
+            more = self._count(self._read(X, SERIAL), y, sample_weight)
+            self._solve(Moments.merged([self._moments, more]))
         else:
             table = self._read_first(X, SERIAL)
             self._solve(self._count(table, y, sample_weight))
@@ -205,7 +229,7 @@ class BayesianLinearRegression(Regressor):
         y = read_response(y, len(table))
         weights = weights_of(sample_weight, ~np.isnan(y))
         used = weights > 0
-        return Moments.of(np.column_stack([covariates(table, used), y[used]]), weights[used])
+        return Moments.of(covariates(table, used), y[used], weights[used])
 
     def _solve(self, moments: Moments) -> None:
         given = check_positive("alpha", self.alpha)
@@ -239,9 +263,9 @@ class BayesianLinearRegression(Regressor):
 
         # The posterior of the mean at the centre, and of the coefficients, is root @ noise.
         root = np.zeros((len(means), len(means)))
-        root[0, 0] = has_intercept / np.sqrt(n)
-        root[1:, 1:] = scales[:, None] * spectrum.axes.T / np.sqrt(totals)
-        self._moments, self._centre, self._root = moments, means[:-1], deviation * root
+        root[0, 0] = deviation * has_intercept / np.sqrt(n)
+        spectrum.write_root(ridge, deviation * scales, root[1:, 1:])
+        self._moments, self._centre, self._root = moments, means[:-1], root
         self.coef_, self.alpha_ = unit * coef, float(alpha)
         self.intercept_ = float(means[-1] - means[:-1] @ self.coef_)
         self.noise_variance_ = noise or max(float(deviation**2), 1e-300)
@@ -258,5 +282,5 @@ class BayesianLinearRegression(Regressor):
         return covariates(table) @ self.coef_ + self.intercept_
 
     def _scales(self, table: Table, noise: bool) -> np.ndarray:
-        spread = (covariates(table) - self._centre) @ self._root[1:] + self._root[0]
-        return np.sqrt(np.einsum("ij,ij->i", spread, spread) + noise * self.noise_variance_)
+        variances = doubts(covariates(table), self._centre, self._root)
+        return np.sqrt(variances + noise * self.noise_variance_)

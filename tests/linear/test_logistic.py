@@ -1,14 +1,17 @@
+from itertools import product
+
 import numpy as np
 import pytest
+from numpy.polynomial.hermite_e import hermegauss
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import integrate, stats
-from scipy.special import expit, log_expit, logsumexp, softmax
+from scipy.special import expit, log_expit, log_softmax, logsumexp, softmax
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
 
 from pgmcore import io
 from pgmcore.linear import BayesianLogisticRegression
-from pgmcore.linear._logistic import log_predictive
+from pgmcore.linear._averaging import contrasts, many_classes, two_classes
 
 
 def simulate(C, n=60, D=2):
@@ -45,13 +48,38 @@ def test_the_evidence_is_near_the_integral():
     assert abs(model.log_evidence_ - exact) < 5 / len(y)  # Laplace's error is of order 1 / n
 
 
-@pytest.mark.parametrize(("mean", "deviation"), [(0.3, 1e-9), (2, 1), (-5, 30), (-25, 2)])
-def test_two_classes_are_averaged_exactly(mean, deviation):
-    def integrand(z):
+def test_two_classes_are_averaged_exactly():
+    def integrand(z, mean, deviation):
         return expit(mean + deviation * z) * np.exp(-z * z / 2) / np.sqrt(2 * np.pi)
 
-    found = np.exp(log_predictive(np.array([[mean]]), np.array([[[deviation**2]]])))
-    assert_allclose(found[0, 1], integrate.quad(integrand, -12, 12, epsabs=0)[0], rtol=1e-6)
+    deviations = [1e-9, 0.0999, 0.316, 0.6, 1, 2, 30]
+    laws = np.array(list(product([-25, -5, -2, -0.7, 0.3, 2], deviations)))
+    exact = [integrate.quad(integrand, -12, 12, tuple(own), epsabs=0)[0] for own in laws]
+    assert_allclose(np.exp(two_classes(laws[:, 0], laws[:, 1] ** 2)[1]), exact, rtol=1e-6)
+
+
+@pytest.mark.parametrize(("C", "n_nodes"), [(3, 20), (5, 8), (7, 4)])
+def test_many_classes_are_averaged_as_on_a_full_grid(C, n_nodes):
+    rng, (nodes, weights) = np.random.default_rng(C), hermegauss(n_nodes)
+    grid = np.array(list(product(range(n_nodes), repeat=C - 1)))
+    totals = np.repeat([0, 0.01, 0.2, 0.39, 0.6], 4)
+    roots = rng.normal(size=(20, C - 1, C - 1)) * rng.exponential(size=(20, 1, C - 1))
+    roots *= np.sqrt(totals / np.square(roots).sum(axis=(1, 2)))[:, None, None]
+    means = rng.normal(0, 2, (C, 20))
+    means[0, ::4] = -1000
+    logs = log_softmax(means.T[:, :, None] + contrasts(C).T @ roots @ nodes[grid].T, axis=1)
+    exact = logsumexp(logs, 2, (weights / weights.sum())[grid].prod(axis=1)).T
+    errors = abs(many_classes(means, roots @ roots.swapaxes(1, 2)) - exact).max(axis=0)
+    # On exp(x) of variance 2 v, a rule of degree five errs by (15 - 9) (2 v)^3 / 720.
+    assert (errors < np.minimum(1e-12 + totals**3 / 15, 3e-3)).all()
+
+
+def test_the_predicted_class_is_the_most_probable():
+    model = BayesianLogisticRegression().fit(*simulate(4, 20))
+    new = np.random.default_rng(1).normal(1, 2, (500, 2))
+    likeliest = model.predict_proba(new).argmax(axis=1)
+    assert (likeliest != (new @ model.coef_.T + model.intercept_).argmax(axis=1)).any()
+    assert_array_equal(model.predict(new), likeliest)
 
 
 @pytest.mark.parametrize("C", [2, 4])

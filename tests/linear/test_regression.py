@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from scipy import stats
 from sklearn.linear_model import Lasso, Ridge
+from sklearn.metrics import r2_score
 from sklearn.preprocessing import PolynomialFeatures
 
 from pgmcore.linear import BayesianLinearRegression
@@ -123,3 +124,26 @@ def test_a_missing_y_is_skipped_and_a_missing_x_named():
         with pytest.raises(ValueError, match="Column 2 is missing.*row 3"):
             call(X, y)
     assert_allclose(model.coef_, expected.coef_)
+
+
+@pytest.mark.parametrize(("n", "D", "apart"), [(40_003, 3, 1.0), (40_003, 3, 1e-6), (9, 30, 1.0)])
+def test_the_posterior_is_that_of_least_squares_with_the_prior_as_rows(rng, n, D, apart):
+    X, y = simulate(n=n, D=D)
+    X[:, 1] = X[:, 0] + apart * X[:, 1]
+    weights, alpha = rng.exponential(size=n), 1e-12 if n > D else 0.3
+    model = BayesianLinearRegression(alpha, noise_variance=1).fit(X, y, sample_weight=weights)
+    rows = np.column_stack([np.ones(n), X]) * np.sqrt(weights)[:, None]
+    root = np.linalg.pinv(np.vstack([rows, alpha**0.5 * np.eye(D + 1)[1:]]))
+    assert_allclose(model.coef_, root[1:, :n] @ (y * np.sqrt(weights)), 1e-6)
+    assert_allclose(model.coef_covariance_, root[1:] @ root[1:].T, 1e-6)
+    variances = np.square(root[0] + X[-5:] @ root[1:]).sum(axis=1)
+    assert_allclose(model.predict(X, return_std=True)[1][-5:] ** 2 - 1, variances, 1e-6)
+
+
+def test_the_score_is_r_squared_over_the_rows_with_a_y(rng):
+    (X, y), weights = simulate(), rng.exponential(size=30)
+    model = BayesianLinearRegression().fit(X, y)
+    expected = r2_score(y[1:], model.predict(X[1:]), sample_weight=weights[1:])
+    assert model.score(X, np.full(30, 0.1)) == 0
+    X[0], y[0] = np.nan, np.nan
+    assert_allclose(model.score(X, y, weights), expected)
