@@ -1,14 +1,20 @@
 """One side of a matrix factorisation given the other, for counts and for Gaussian values.
 
 Both take the cells grouped by owner, as in a CSR matrix, and update the owners `start:stop`.
+`solve_each` is for dense rows, whose sums are left to BLAS.
 """
 
-from libc.math cimport fabs, log
+from libc.math cimport fabs
 from libc.stdint cimport int32_t, int64_t
 
 from pgmcore._kernels.arena cimport Arena
 from pgmcore._kernels.cholesky cimport factorize, gram, invert_factor
 from pgmcore._kernels.common cimport copy, fill, intp, require
+from pgmcore._kernels.vecmath cimport log
+
+# If EM would multiply a value by r, its bound is still no lower at 2 r - 1 times a value that
+# rises, or r^2 times one that falls. Steps go this share of the way from r to there.
+cdef double BEYOND = 0.7
 
 
 cdef int check_cells(
@@ -34,47 +40,131 @@ cdef inline double inner(const double* a, const double* b, intp n) noexcept nogi
     return even + odd
 
 
+cdef double log_volume(const double* root, intp n) noexcept nogil:
+    # The log-determinant of a triangle, with few calls of log.
+    cdef double total = 0, product = 1
+    cdef intp k
+    for k in range(n):
+        product *= root[k * n + k]
+        if k == n - 1 or not 1e-100 < product < 1e100:
+            total, product = total + log(product), 1
+    return total
+
+
+cdef void times_root(const double* vector, const double* root, intp n, double* out) noexcept nogil:
+    # out = vector @ a lower triangle
+    cdef intp k, j
+    cdef double total
+    for j in range(n):
+        total = 0
+        for k in range(j, n):
+            total += vector[k] * root[k * n + j]
+        out[j] = total
+
+
+# One owner's cells.
+cdef struct Counts:
+    intp n
+    const int32_t* others
+    const double* counts
+    double* rates  # out
+
+
+cdef inline void share_cells(
+    intp K, Counts cells, const double* own, const double* other, double* sums
+) noexcept nogil:
+    # sums = the other side's values, times count / rate
+    cdef intp cell, k
+    cdef double rate, share
+    cdef const double* partner
+    fill(sums, K, 0)
+    for cell in range(cells.n):
+        partner = other + cells.others[cell] * K
+        cells.rates[cell] = rate = inner(own, partner, K)
+        if rate > 1e-290:
+            share = cells.counts[cell] / rate
+            for k in range(K):
+                sums[k] += share * partner[k]
+
+
+cdef inline void share_few(
+    intp K, Counts cells, const double* own, const double* other, double* sums
+) noexcept nogil:
+    # The same, in registers.
+    cdef double values[8]
+    cdef double totals[8]
+    copy(values, own, K)
+    share_cells(K, cells, values, other, totals)
+    copy(sums, totals, K)
+
+
+cdef void share_any(
+    intp K, Counts cells, const double* own, const double* other, double* sums
+) noexcept nogil:
+    if K == 2:
+        share_few(2, cells, own, other, sums)
+    elif K == 3:
+        share_few(3, cells, own, other, sums)
+    elif K == 4:
+        share_few(4, cells, own, other, sums)
+    elif K == 5:
+        share_few(5, cells, own, other, sums)
+    elif K == 6:
+        share_few(6, cells, own, other, sums)
+    elif K == 7:
+        share_few(7, cells, own, other, sums)
+    elif K == 8:
+        share_few(8, cells, own, other, sums)
+    else:
+        share_cells(K, cells, own, other, sums)
+
+
+cdef double log_rates(Counts cells) noexcept nogil:
+    cdef intp cell
+    for cell in range(cells.n):
+        cells.rates[cell] = log(cells.rates[cell])
+    return inner(cells.counts, cells.rates, cells.n)
+
+
 def share_counts(
     const int64_t[::1] offsets, const int32_t[::1] others, const double[::1] counts,
     double[:, ::1] own, const double[:, ::1] other, const double[::1] pseudo,
     const double[:, :] exposures, intp n_iter, double tol, double[::1] logs, intp start, intp stop,
 ):
-    """own[i, k] = (pseudo[i] + component k's share of i's counts) / exposures[i, k].
+    """Move own[i, k] past (pseudo[i] + component k's share of i's counts) / exposures[i, k].
 
     This is repeated `n_iter` times, or until it moves less than `tol` of the counts. Unless `logs`
     is None, it gets the sums of count * log(rate) before the last update.
     """
-    cdef intp i, k, cell, _step, K = own.shape[1]
+    cdef intp i, k, _step, longest = 0, K = own.shape[1]
     cdef bint logging = logs is not None
-    cdef double rate, total, moved, share
-    cdef const double* partner
+    cdef double total, moved, share, before
+    cdef Counts cells
     check_cells(offsets, others, len(other), start, stop)
     require(len(counts) == len(others) and other.shape[1] == exposures.shape[1] == K, "counts")
     require(stop <= len(own) == len(pseudo) == len(exposures), "owners")
     require(not logging or len(logs) == len(own), "logs")
     cdef Arena arena = Arena()
     cdef double* sums = arena.doubles(K)
+    for i in range(start, stop):
+        longest = max(longest, offsets[i + 1] - offsets[i])
+    cells.others, cells.counts, cells.rates = NULL, NULL, arena.doubles(longest)
     with nogil:
         for i in range(start, stop):
+            cells.n = offsets[i + 1] - offsets[i]
+            if cells.n:
+                cells.others, cells.counts = &others[offsets[i]], &counts[offsets[i]]
             for _step in range(n_iter):
-                fill(sums, K, 0)
-                total = 0
-                for cell in range(offsets[i], offsets[i + 1]):
-                    partner = &other[others[cell], 0]
-                    rate = inner(&own[i, 0], partner, K)
-                    if logging:
-                        total += counts[cell] * log(rate)
-                    if rate > 1e-290:
-                        share = counts[cell] / rate
-                        for k in range(K):
-                            sums[k] += share * partner[k]
+                share_any(K, cells, &own[i, 0], &other[0, 0], sums)
                 if logging:
-                    logs[i] = total
+                    logs[i] = log_rates(cells)
                 moved = total = 0
                 for k in range(K):
                     share = pseudo[i] + own[i, k] * sums[k]
-                    moved += fabs(share - own[i, k] * exposures[i, k])
+                    before = own[i, k] * exposures[i, k]
+                    moved += fabs(share - before)
                     total += share
+                    share += BEYOND * (share - before) * (share / before if share < before else 1)
                     # A share on its way to zero stops short of the slow subnormal numbers.
                     share = share if share > 1e-100 or share == 0 else 1e-100
                     own[i, k] = share / exposures[i, k] if exposures[i, k] > 0 else 0
@@ -185,15 +275,10 @@ def condition(
                 with gil:
                     return False
             invert_factor(precision, P, root)
-            log_volumes[i] = 0
+            log_volumes[i] = log_volume(root, P)
             for k in range(P):
-                log_volumes[i] += log(root[k * P + k])
                 design[k] = inner(root + k * P, pull, k + 1) + (means[i, k] if drawing else 0)
-            fill(pull, P, 0)
-            for k in range(P):
-                for j in range(k + 1):
-                    pull[j] += design[k] * root[k * P + j]
-            copy(&means[i, 0], pull, P)
+            times_root(design, root, P, &means[i, 0])
             if not drawing:
                 gram(root, P, &covariances[i, 0, 0])
     return True
@@ -231,3 +316,30 @@ def cell_moments(
                 if A and C and k:
                     variance += inner(A + k * M + 1, C + k * M + 1, M - 1)
             out[1, cell] = variance
+
+
+def solve_each(double[:, :, ::1] matrices, double[:, ::1] vectors, double[::1] logs):
+    """For each A = I + matrix: the matrix becomes A's inverse, and the vector is multiplied by it.
+
+    A's log-determinant is added to `logs`. Returns False if an A is not positive definite.
+    """
+    cdef intp i, k, K = vectors.shape[1]
+    require(len(matrices) == len(vectors) == len(logs), "systems")
+    require(matrices.shape[1] == matrices.shape[2] == K > 0, "sizes")
+    cdef Arena arena = Arena()
+    cdef double* root = arena.doubles(K * K)
+    cdef double* half = arena.doubles(K)
+    with nogil:
+        for i in range(vectors.shape[0]):
+            for k in range(K):
+                matrices[i, k, k] += 1
+            if not factorize(&matrices[i, 0, 0], K):
+                with gil:
+                    return False
+            invert_factor(&matrices[i, 0, 0], K, root)
+            logs[i] -= 2 * log_volume(root, K)
+            for k in range(K):
+                half[k] = inner(root + k * K, &vectors[i, 0], k + 1)
+            times_root(half, root, K, &vectors[i, 0])
+            gram(root, K, &matrices[i, 0, 0])
+    return True

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
+from pgmcore._arrays import spread_sample
 from pgmcore._categories import show
 from pgmcore._checks import Seed, check_finite, check_integer, check_random_state
 from pgmcore._em import Run
@@ -17,7 +18,7 @@ from pgmcore._table import SERIAL, Table, read_table
 from pgmcore.exceptions import IntractableError
 
 MOST_CELLS = 5 * 10**8
-BLOCK_CELLS = 1 << 17
+BLOCK_CELLS = 1 << 16
 FLAT = 1e-11  # a variance of standardised columns below this is rounding
 
 
@@ -108,6 +109,18 @@ def by_blocks(data: Table, width: int, task: Callable[[np.ndarray], np.ndarray])
     return np.concatenate([task(data.floats(rows)) for rows in blocks(len(data), width)])
 
 
+def project(data: Table, mean: np.ndarray, matrix: np.ndarray) -> np.ndarray:
+    """`(rows - mean) @ matrix`, for complete rows and results of about unit size."""
+    out = np.empty((matrix.shape[1], len(data)))
+    is_far = (abs(mean) @ abs(matrix)).max() > 1e3  # so that centring afterwards would cost digits
+    for rows in blocks(len(data), len(mean)):
+        own = data.floats(rows)
+        np.matmul(matrix.T, (own - mean if is_far else own).T, out=out[:, rows])
+    if not is_far:
+        out -= (mean @ matrix)[:, None]
+    return out.T
+
+
 def mean_of(data: Table, weights: np.ndarray) -> np.ndarray:
     """The mean of complete rows. That of a constant column is exact."""
     origin, runs = data.floats(slice(1))[0], blocks(len(data), len(data.names))
@@ -115,15 +128,20 @@ def mean_of(data: Table, weights: np.ndarray) -> np.ndarray:
     return origin + sum(shares[rows] @ (data.floats(rows) - origin) for rows in runs)
 
 
-def scatter_of(data: Table, weights: np.ndarray, mean: np.ndarray) -> np.ndarray:
-    D, roots = len(mean), np.sqrt(weights / weights.sum())[:, None]
+def moments_of(data: Table, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The mean and covariance of complete rows, in one pass about a point near the mean."""
+    D, is_even = len(data.names), weights.min() == weights.max()
     require_room(D * D, "The covariance", "Use fewer columns.")
-    scatter = np.zeros((D, D))
-    for rows in blocks(len(data), min(D, 128)):
-        deviations = data.floats(rows) - mean
-        deviations *= roots[rows]
-        scatter += deviations.T @ deviations
-    return scatter
+    some, shares = spread_sample(len(data), None if is_even else weights, 128)
+    origin, shift, scatter = mean_of(data.take(some), shares), np.zeros(D), np.zeros((D, D))
+    shares = weights / weights.sum()
+    for rows in blocks(len(data), min(D, 64)):
+        deviations = data.floats(rows) - origin
+        shift += shares[rows] @ deviations
+        if not is_even:
+            deviations *= np.sqrt(shares[rows])[:, None]
+        scatter += deviations.T @ deviations * (shares[0] if is_even else 1)
+    return origin + shift, scatter - np.outer(shift, shift)
 
 
 def standard_axes(scatter: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

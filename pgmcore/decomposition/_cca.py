@@ -16,6 +16,7 @@ from pgmcore._threads import Workers
 from pgmcore.decomposition._base import (
     FLAT,
     Decomposition,
+    project,
     read_second,
     require_room,
     require_values,
@@ -144,26 +145,34 @@ class CCA(Decomposition):
         p = len(self.x_weights_)
         return self.joint_.covariances_[0, p:, p:] @ self.y_weights_
 
-    def _join(self, X: Any, y: Any) -> Table:
-        first, q = self._numbers(X), len(self.y_weights_)
-        if y is None:
-            return Table(np.hstack([first.floats(), np.full((len(first), q), np.nan)]))
-        second = read_second(y, len(first))
+    def _second(self, y: Any, n_rows: int) -> Table:
+        second, q = read_second(y, n_rows), len(self.y_weights_)
         if len(second.names) != q:
             raise ValueError(f"y has {len(second.names)} columns, not the {q} of the fit.")
         if second.backend and self._y_names not in (None, list(second.names)):
             raise ValueError(f"y has the columns {list(second.names)}, not {self._y_names}.")
-        return Table(np.hstack([first.floats(), second.floats()]))
+        return second
 
-    def _variates(self, data: Table) -> tuple[np.ndarray, np.ndarray]:
-        """Their expectations, given all the cells in the row."""
-        deviations, p = self.joint_._conditional(data, 0)[0], self.n_features_in_
-        return deviations[:, :p] @ self.x_weights_, deviations[:, p:] @ self.y_weights_
+    def _tables(self, X: Any, y: Any) -> list[Table]:
+        first = self._numbers(X)
+        return [first] if y is None else [first, self._second(y, len(first))]
+
+    def _join(self, tables: list[Table]) -> Table:
+        absent = np.full((len(tables[0]), len(self.y_weights_) * (len(tables) == 1)), np.nan)
+        return Table(np.hstack([*(own.floats() for own in tables), absent]))
+
+    def _variates(self, tables: list[Table]) -> list[np.ndarray]:
+        """Each table's, as expected from all the cells in the row."""
+        weights, p = [self.x_weights_, self.y_weights_], self.n_features_in_
+        if any(own.has_missing for own in tables):
+            deviations = np.hsplit(self.joint_._conditional(self._join(tables), 0)[0], [p])
+            return list(map(np.matmul, deviations[: len(tables)], weights))
+        return list(map(project, tables, np.split(self.joint_.means_[0], [p]), weights))
 
     def transform(self, X: Any, y: Any = None) -> Any:
         """The canonical variates of X; or, given y, a pair with those of y."""
-        left, right = self._variates(self._join(X, y))
-        return left if y is None else (left, right)
+        variates = self._variates(self._tables(X, y))
+        return variates[0] if y is None else tuple(variates)
 
     def fit_transform(self, X: Any, y: Any = None, **fit_params: Any) -> Any:
         """Fit, and give the pair of canonical variates."""
@@ -178,21 +187,25 @@ class CCA(Decomposition):
 
         Each of a pair of variates is its factor times the root of the correlation, plus noise.
         """
-        left, right = self._variates(self._join(X, y))
-        return (left + right) * np.sqrt(self.correlations_) / (1 + self.correlations_)
+        variates = self._variates(self._tables(X, y))
+        if y is None:
+            return variates[0] * np.sqrt(self.correlations_)
+        return sum(variates) * np.sqrt(self.correlations_) / (1 + self.correlations_)
 
     def predict(self, X: Any, *, return_std: bool = False) -> Any:
         """The mean of y given X; and, if asked, its standard deviation."""
-        data, p = self._join(X, None), self.n_features_in_
-        deviations, variances = self.joint_._conditional(data, 0)
-        variates = deviations[:, :p] @ self.x_weights_ * self.correlations_
-        means = self.joint_.means_[0, p:] + variates @ self.y_loadings_.T
+        tables, p = self._tables(X, None), self.n_features_in_
         own = 0 if self._y_is_vector else slice(None)
-        return (means[:, own], np.sqrt(variances[:, p:][:, own])) if return_std else means[:, own]
+        means = self._variates(tables)[0] @ (self.y_loadings_ * self.correlations_).T
+        means += self.joint_.means_[0, p:]
+        if not return_std:
+            return means[:, own]
+        variances = self.joint_._conditional(self._join(tables), 0)[1]
+        return means[:, own], np.sqrt(variances[:, p:][:, own])
 
     def score_samples(self, X: Any, y: Any = None) -> np.ndarray:
         """The log-density of each row of X and y together, or of X alone."""
-        data = self._join(X, y)
+        data = self._join(self._tables(X, y))
         return self.joint_.score_samples(data.values)
 
     def log_likelihood(self, X: Any, y: Any = None, *, sample_weight: Any = None) -> float:

@@ -29,10 +29,11 @@ from pgmcore.decomposition._base import (
     count_components,
     keep_history,
     mean_of,
+    moments_of,
     name_columns,
+    project,
     require_room,
     require_values,
-    scatter_of,
     with_weight,
 )
 from pgmcore.decomposition._low_rank import HoledProblem, LowRank
@@ -116,12 +117,13 @@ class LinearFactors(RowDensity, Decomposition):
         self, data: Table, weights: np.ndarray, k: int, floor: np.ndarray, varies: np.ndarray
     ) -> tuple[Run, np.ndarray]:
         """The fit to complete rows, which needs only their scatter, and the floor that it had."""
-        mean, D = mean_of(data, weights), len(data.names)
-        if len(data) < D:
-            root = (data.floats() - mean) * np.sqrt(weights / weights.sum())[:, None]
+        if len(data) < (D := len(data.names)):
+            root = data.floats() - (mean := mean_of(data, weights))
+            root *= np.sqrt(weights / weights.sum())[:, None]
         else:
-            root = _loadings.root_of(scatter_of(data, weights, mean))
-        floor = least_noise(floor, varies, (root * root).sum(axis=0), self._is_spherical)
+            mean, scatter = moments_of(data, weights)
+            root = _loadings.root_of(scatter)
+        floor = least_noise(floor, varies, _loadings.squares(root), self._is_spherical)
         if self._is_spherical:
             fit = _loadings.fit_spherical(root, k, floor[0])
         else:
@@ -190,8 +192,10 @@ class LinearFactors(RowDensity, Decomposition):
 
     def _posterior(self, X: Any, part: str) -> np.ndarray:
         data, model = self._numbers(X), self._model()
-        width = model.width(data.has_missing)
-        return by_blocks(data, width, lambda rows: getattr(model.posterior(rows), part))
+        if part == "means" and not data.has_missing:
+            return project(data, model.mean, model.gain)
+        width = model.width(has_holes := data.has_missing)
+        return by_blocks(data, width, lambda rows: getattr(model.posterior(rows, has_holes), part))
 
     def transform(self, X: Any) -> np.ndarray:
         """The posterior mean of each row's factors."""
@@ -239,13 +243,16 @@ class LinearFactors(RowDensity, Decomposition):
 
     def get_covariance(self) -> np.ndarray:
         """The covariance of the columns."""
-        model = self._model()
-        require_room(len(model.mean) ** 2, "The covariance", "Use components_ and noise_variance_.")
-        return model.loadings.T @ model.loadings + np.diag(model.noise)
+        return self._square_model().covariance()
 
     def get_precision(self) -> np.ndarray:
         """The inverse of the covariance."""
-        return np.linalg.inv(self.get_covariance())
+        return self._square_model().precision()
+
+    def _square_model(self) -> LowRank:
+        model = self._model()
+        require_room(len(model.mean) ** 2, "The covariance", "Use components_ and noise_variance_.")
+        return model
 
     @property
     def uniquenesses_(self) -> np.ndarray:

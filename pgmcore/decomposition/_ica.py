@@ -1,13 +1,14 @@
-"""Independent components: scikit-learn's FastICA, with a density for each source."""
+"""Independent components by FastICA (Hyvärinen, 1999), with a density for each source."""
 
 from __future__ import annotations
 
+import warnings
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.optimize import minimize_scalar
-from scipy.special import gammaln
+from scipy.special import digamma, gammaln, zeta
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags
 
 from pgmcore._checks import Seed, check_integer, check_random_state, check_real, check_sample_weight
@@ -16,10 +17,11 @@ from pgmcore._table import SERIAL, Table
 from pgmcore.decomposition._base import (
     FLAT,
     Decomposition,
+    blocks,
     by_blocks,
     count_components,
-    mean_of,
-    scatter_of,
+    moments_of,
+    project,
     standard_axes,
     too_flat,
     with_weight,
@@ -28,6 +30,7 @@ from pgmcore.families._elliptical import FLOOR
 from pgmcore.families._loadings import signed
 
 SHAPES = (0.3, 8.0)  # beyond these, ties or the ends of a bounded source would decide the score
+WHOLE_STEPS = 15  # after these, each is half of Newton's, which can circle for ever
 
 
 class ICA(RowDensity, Decomposition):
@@ -79,20 +82,19 @@ class ICA(RowDensity, Decomposition):
         """Find the sources, and then their densities."""
         table = self._read_first(X, SERIAL)
         data, weights = with_weight(complete(table), check_sample_weight(sample_weight, len(table)))
-        k, mean = count_components(self.n_components, len(data.names)), mean_of(data, weights)
+        k = count_components(self.n_components, len(data.names))
         if len(data) == 1:
             raise ValueError("ICA needs rows that differ, but X has n_samples = 1.")
-        scales, variances, axes = standard_axes(scatter_of(data, weights, mean))
+        mean, scatter = moments_of(data, weights)
+        scales, variances, axes = standard_axes(scatter)
         live = variances > FLAT
         k = max(1, int(live.sum())) if self.n_components is None else k
         if k > live.sum():
             raise too_flat("X", data.names, axes[:, ~live], k)
         unmixing = (signed(axes) / np.sqrt(np.where(live, variances, FLOOR))).T / scales
-        white = by_blocks(data, len(mean), lambda rows: (rows - mean) @ unmixing[:k].T)
-        rotation, n_iter = self._rotate(white, weights / weights.mean())
-        shapes, spreads, entropies = np.array(
-            [fit_source(s, weights) for s in rotation @ white.T]
-        ).T
+        white, shares = project(data, mean, unmixing[:k].T).T, weights / weights.sum()
+        rotation, n_iter = self._rotate(white, shares)
+        shapes, spreads, entropies = fit_sources(rotation @ white, shares)
         order = np.argsort(entropies, kind="stable")
         unmixing[:k] = signed((rotation[order] @ unmixing[:k] * scales).T).T / scales
         self.n_components_, self.mean_, self._unmixing = k, mean, unmixing
@@ -100,20 +102,27 @@ class ICA(RowDensity, Decomposition):
         self._remember_table(table)
         return self
 
-    def _rotate(self, white: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, int]:
-        from sklearn.decomposition import FastICA
-
-        def log_cosh(sources: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-            """The second result makes each step half of Newton's, which can circle for ever."""
-            slopes = np.tanh(sources)
-            return slopes * weights, 2 - (slopes * (2 * slopes + sources)) @ weights / len(weights)
-
+    def _rotate(self, white: np.ndarray, shares: np.ndarray) -> tuple[np.ndarray, int]:
+        """The rotation of `white`, as [direction, row], at which log cosh is most extreme."""
         max_iter, tol = check_integer("max_iter", self.max_iter, 1), check_real("tol", self.tol)
-        start = check_random_state(self.random_state).standard_normal((white.shape[1],) * 2)
-        if len(start) == 1:
-            return np.eye(1), 1
-        solver = FastICA(whiten=False, fun=log_cosh, max_iter=max_iter, tol=tol, w_init=start)
-        return solver.fit(white).components_, solver.n_iter_
+        k, rng = len(white), check_random_state(self.random_state)
+        rotation = nearest_rotation(rng.standard_normal((k, k)))
+        for n_iter in range(1, max_iter + 1):
+            pulls, bends = np.zeros((k, k)), np.ones(k)
+            for rows in blocks(len(shares), 2 * k):
+                slopes = np.tanh(rotation @ white[:, rows])
+                weighted = slopes * shares[rows]
+                pulls += weighted @ white[:, rows].T
+                bends -= np.einsum("ki,ki->k", weighted, slopes)
+            if n_iter > WHOLE_STEPS:
+                bends += bends - (pulls * rotation).sum(axis=1)
+            rotation, old = nearest_rotation(pulls - bends[:, None] * rotation), rotation
+            if abs(abs((rotation * old).sum(axis=1)) - 1).max() < tol:
+                return rotation, n_iter
+        if tol:
+            message = f"ICA did not converge in {max_iter} iterations. Raise max_iter or tol."
+            warnings.warn(message, ConvergenceWarning, stacklevel=3)
+        return rotation, max_iter
 
     @property
     def components_(self) -> np.ndarray:
@@ -125,7 +134,7 @@ class ICA(RowDensity, Decomposition):
 
     def transform(self, X: Any) -> np.ndarray:
         """The sources."""
-        return (complete(self._numbers(X)).floats() - self.mean_) @ self.components_.T
+        return project(complete(self._numbers(X)), self.mean_, self.components_.T)
 
     def inverse_transform(self, Z: ArrayLike) -> np.ndarray:
         """The rows that these sources make."""
@@ -171,14 +180,37 @@ def log_peak(shape: Any, scale: Any) -> Any:
     return -np.log(2 * scale) - gammaln(1 + 1 / shape)
 
 
-def fit_source(values: np.ndarray, weights: np.ndarray) -> tuple[float, float, float]:
-    """The likeliest shape and scale, and the mean negative log-density under them."""
-    sizes, shares = abs(values), weights / weights.sum()
+def nearest_rotation(matrix: np.ndarray) -> np.ndarray:
+    left, _, right = np.linalg.svd(matrix)
+    return left @ right
 
-    def scale_for(shape: float) -> float:
-        return (shape * (shares @ sizes**shape)) ** (1 / shape)
 
-    best = minimize_scalar(
-        lambda shape: 1 / shape - log_peak(shape, scale_for(shape)), bounds=SHAPES, method="bounded"
-    )
-    return best.x, scale_for(best.x), best.fun
+def fit_sources(sources: np.ndarray, shares: np.ndarray) -> tuple[np.ndarray, ...]:
+    """Each row's likeliest shape and scale, and its mean negative log-density under them.
+
+    The scale has a closed form. Newton's method finds log(shape), inside a shrinking bracket.
+    """
+    logs, k = np.log(np.maximum(abs(sources), 1e-300)), len(sources)
+    low, high = np.log(SHAPES)[:, None].repeat(k, axis=1)
+    at = np.zeros(k)
+    for _ in range(40):
+        shapes, sums = np.exp(at), np.zeros((3, k))
+        for rows in blocks(len(shares), 2 * k):
+            powers = np.exp(shapes[:, None] * logs[:, rows])
+            sums[0] += powers @ shares[rows]
+            for order in (1, 2):
+                powers *= logs[:, rows]
+                sums[order] += powers @ shares[rows]
+        mean, square = sums[1:] / sums[0]
+        inverse, log_size = 1 / shapes, np.log(shapes * sums[0])
+        slope = mean - inverse * (log_size + digamma(1 + inverse))
+        bend = shapes * (square - mean**2) - slope - inverse + inverse**2 * zeta(2, 1 + inverse)
+        low, high = np.where(slope < 0, at, low), np.where(slope < 0, high, at)
+        with np.errstate(divide="ignore", invalid="ignore"):
+            newton = np.clip(at - slope / abs(bend), *np.log(SHAPES))
+        moved = np.where((low <= newton) & (newton <= high), newton, (low + high) / 2)
+        if abs(moved - at).max() < 1e-5:
+            break
+        at = moved
+    scales = np.exp(log_size * inverse)
+    return shapes, scales, inverse - log_peak(shapes, scales)

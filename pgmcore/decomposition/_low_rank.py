@@ -7,11 +7,13 @@ I + W_o diag(1 / noise_o) W_o'. For a block of rows, all such sums are one matri
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from pgmcore._em import Problem, Run
+from pgmcore._kernels.factorization import solve_each
 from pgmcore._table import Table
 from pgmcore.decomposition._base import blocks, require_room
 from pgmcore.families._loadings import signed
@@ -22,7 +24,12 @@ class Posterior(NamedTuple):
     covariances: np.ndarray  # (rows, factors, factors)
     log_densities: np.ndarray
     residuals: np.ndarray  # of the cells from their expectation, and zero in holes
-    seen: np.ndarray
+
+
+def plus_diagonal(left: np.ndarray, right: np.ndarray, diagonal: np.ndarray) -> np.ndarray:
+    product = left.copy() @ right
+    product.flat[:: len(product) + 1] += diagonal
+    return product
 
 
 @dataclass
@@ -39,28 +46,56 @@ class LowRank:
         )
         return D + has_holes * k * k
 
-    def posterior(self, X: np.ndarray) -> Posterior:
-        (k, D), roots = self.loadings.shape, np.sqrt(self.noise)
-        white, scaled, seen = (X - self.mean) / roots, self.loadings / roots, X == X
-        if seen.all():
-            precisions, volumes = (scaled @ scaled.T)[None], np.log(2 * np.pi * self.noise).sum()
+    @cached_property
+    def _precision(self) -> np.ndarray:
+        """Of the factors of a complete row."""
+        return self.loadings / self.noise @ self.loadings.T + np.eye(len(self.loadings))
+
+    @cached_property
+    def _pairs(self) -> np.ndarray:
+        """What each cell adds to that precision."""
+        return (self.loadings[:, None] / self.noise * self.loadings).reshape(-1, len(self.noise)).T
+
+    @cached_property
+    def _covariance(self) -> np.ndarray:
+        return np.linalg.inv(self._precision)
+
+    @cached_property
+    def gain(self) -> np.ndarray:
+        """From a complete row's deviations to the means of its factors."""
+        return np.linalg.solve(self._precision, self.loadings / self.noise).T
+
+    def posterior(self, X: np.ndarray, has_holes: bool = True) -> Posterior:
+        k, gaps, logs = len(self.loadings), X - self.mean, np.log(2 * np.pi * self.noise)
+        if has_holes:
+            holes = np.isnan(X)
+            seen = 1.0 - holes
+            np.putmask(gaps, holes, 0)
+            means, volumes = gaps @ (self.loadings / self.noise).T, seen @ logs
+            covariances = (seen @ self._pairs).reshape(-1, k, k)
+            if not solve_each(covariances, means, volumes):
+                raise ValueError("The noise is so small that rounding swamps it. Raise min_noise.")
+            gaps -= means @ self.loadings
+            gaps *= seen
         else:
-            white[~seen] = 0
-            precisions = (seen @ (scaled[:, None] * scaled).reshape(-1, D).T).reshape(-1, k, k)
-            volumes = seen @ np.log(2 * np.pi * self.noise)
-        precisions += np.eye(k)
-        covariances, pulls = np.linalg.inv(precisions), white @ scaled.T
-        if len(covariances) == 1:
-            means = pulls @ covariances[0]
-        else:
-            means = np.linalg.solve(precisions, pulls[:, :, None])[:, :, 0]
+            means, volumes = gaps @ self.gain, logs.sum() + np.linalg.slogdet(self._precision)[1]
+            covariances = np.broadcast_to(self._covariance, (len(X), k, k))
+            gaps -= means @ self.loadings
         # As a sum of squares, the distance keeps its digits however small the noise is.
-        white -= means @ scaled
-        white *= seen
-        distances = np.einsum("ij,ij->i", white, white) + np.einsum("ij,ij->i", means, means)
-        logs = -(distances + volumes + np.linalg.slogdet(precisions)[1]) / 2
-        white *= roots
-        return Posterior(means, np.broadcast_to(covariances, (len(X), k, k)), logs, white, seen)
+        with np.errstate(over="ignore"):
+            distances = np.square(gaps) @ (1 / self.noise) + np.square(means) @ np.ones(k)
+        return Posterior(means, covariances, -0.5 * (distances + volumes), gaps)
+
+    def covariance(self) -> np.ndarray:
+        """Of the columns."""
+        return plus_diagonal(self.loadings.T, self.loadings, self.noise)
+
+    def precision(self) -> np.ndarray:
+        """Woodbury's identity, unless a column's factors leave too few digits of its noise."""
+        pulls = self.loadings / self.noise
+        if (pulls * self.loadings).sum(axis=0).max() > 1e4:
+            return np.linalg.inv(self.covariance())
+        return plus_diagonal(-self.gain, pulls, 1 / self.noise)
 
     def draw(self, n: int, rng: np.random.Generator) -> np.ndarray:
         k, D = self.loadings.shape
@@ -122,11 +157,12 @@ class HoledProblem(Problem):
         total, squares = 0.0, np.zeros(D)
         pulls, moments = np.zeros((D, k + 1)), np.zeros((D + 1, 2 * (k + 1) ** 2))
         for rows in blocks(len(self.data), model.width(True)):
-            own, weights = model.posterior(self.data.floats(rows)), self.weights[rows]
+            values, weights = self.data.floats(rows), self.weights[rows]
+            own, seen = model.posterior(values), values == values
             z = np.column_stack([np.ones(len(weights)), own.means])
             second = np.zeros((len(z), 2, k + 1, k + 1))
             second[:, 0], second[:, 1, 1:, 1:] = z[:, :, None] * z[:, None], own.covariances
-            seen = np.column_stack([own.seen, own.seen.any(axis=1)]) * weights[:, None]
+            seen = np.column_stack([seen, seen.any(axis=1)]) * weights[:, None]
             moments += seen.T @ second.reshape(len(z), -1)
             pulls += own.residuals.T @ (z * weights[:, None])
             squares += weights @ own.residuals**2

@@ -1,7 +1,8 @@
 """Counts as Poisson draws whose rates are a product of non-negative matrices.
 
-EM on this model is the multiplicative update of Lee and Seung (2001). It visits only the cells that
-are not zero: what the zeros contribute is a sum over all cells, less the missing ones.
+EM on this model is the multiplicative update of Lee and Seung (2001), here with longer steps that
+still climb. It visits only the cells that are not zero: what the zeros contribute is a sum over all
+cells, less the missing ones.
 """
 
 from __future__ import annotations
@@ -59,9 +60,9 @@ class Counts:
 
     def exposures(self, other: np.ndarray) -> np.ndarray:
         """For each row, the sum of `other` over the columns that it has."""
-        totals = other.sum(axis=0)
+        totals = np.einsum("ik->k", other)
         if self.pattern is None:
-            return np.broadcast_to(totals, (self.positive.shape[0], len(totals)))
+            return totals[None].repeat(self.positive.shape[0], axis=0)
         rest = totals - self.missing @ other
         return np.maximum(np.where(rest > 1e-12 * totals, rest, 0), self.pattern @ other)
 
@@ -108,6 +109,8 @@ class Side:
 
     def log_prior(self, own: np.ndarray) -> np.ndarray:
         logs, pulled = np.zeros(len(own)), self.pseudo > 0
+        if not pulled.any():
+            return logs
         relative = own[pulled] / self.modes[pulled, None]
         logs[pulled] = self.pseudo[pulled] * (log(relative) - relative + 1).sum(axis=1)
         return logs
@@ -161,7 +164,7 @@ class CountProblem(Problem):
     def expect(self, run: Run) -> np.ndarray:
         """The objective, and then the activations' update: one pass gives both."""
         activations, components = run.family
-        sums, logs = np.append(0, activations), np.empty(len(activations))
+        sums, logs = np.concatenate([ZERO, activations.ravel()]), np.empty(len(activations))
         self.rows.update(sums[1:].reshape(-1, self.K), components, self.workers, logs=logs)
         sums[0] = self.weights @ (logs + self.rows.log_prior(activations)) - self.constant
         sums[0] += self.columns.log_prior(components).sum()

@@ -14,6 +14,7 @@ import scipy.linalg
 
 MOST_COUPLED = 200  # columns. Among more, no one variance has much bearing on another.
 MOST_EXACT = 32  # rows or columns. A Gram matrix is quicker for more, but has half the digits.
+MOST_GRAM = 200  # rows or columns. For more, a few passes over the root are quicker still.
 MOST_STEPS = 300
 SETTLED, SETTLED_APART = 1e-13, 1e-10  # of the deviance per cell, up to that many and beyond
 
@@ -48,10 +49,13 @@ def root_of(scatter: np.ndarray) -> np.ndarray:
     return (vectors * np.sqrt(np.maximum(values, 0))).T * scales
 
 
-def leading_axes(root: np.ndarray, count: int) -> np.ndarray:
-    """The first right singular vectors, as columns."""
+def leading_axes(root: np.ndarray, count: int, near: np.ndarray | None = None) -> np.ndarray:
+    """The first right singular vectors, as columns. They are probably `near` those."""
     if min(root.shape) <= MOST_EXACT:
         return np.linalg.svd(root, full_matrices=False)[2][:count].T
+    is_large = count > 0 and min(root.shape) > max(MOST_GRAM, 25 * count)
+    if is_large and (axes := dominant(root, count, near)) is not None:
+        return axes
     is_wide = len(root) < root.shape[1]
     gram = root @ root.T if is_wide else root.T @ root
     size, count = len(gram), min(count, len(gram))
@@ -62,23 +66,63 @@ def leading_axes(root: np.ndarray, count: int) -> np.ndarray:
     return np.linalg.qr(root.T @ vectors)[0] if is_wide else vectors
 
 
-def given_noise(root: np.ndarray, n_factors: int, noise: np.ndarray) -> Fit:
-    scaled = root / np.sqrt(noise)
-    axes = leading_axes(scaled, n_factors)
+def dominant(root: np.ndarray, count: int, near: np.ndarray | None) -> np.ndarray | None:
+    """Subspace iteration. It gives up unless the axes are far stronger than the rest."""
+    # A start with some of every direction in it cannot settle on any but the strongest.
+    image, last = 1e-6 * np.random.default_rng(0).standard_normal((root.shape[1], count)), np.inf
+    if near is not None:
+        image[:, : near.shape[1]] += near
+    for step in range(20):
+        axes = np.linalg.qr(image)[0]
+        scores = axes.T @ root.T
+        values, turn = np.linalg.eigh(scores @ scores.T)
+        if not values[0] > 1e-6 * values[-1]:
+            break
+        turn = turn[:, ::-1]
+        image = ((turn / values[::-1]).T @ scores @ root).T
+        misfit = np.linalg.norm(image - axes @ turn)
+        if misfit < 1e-9 or (step > 1 and misfit * misfit < 1e-10 * last):  # of the next axes
+            return np.linalg.qr(image)[0]
+        if step > 1 and misfit > last / 8:
+            break
+        last = misfit
+    return None
+
+
+def given_noise(
+    root: np.ndarray, n_factors: int, noise: np.ndarray, near: Fit | None = None
+) -> Fit:
+    scaled = root * noise**-0.5
+    guess = None if near is None else near.axes * np.sqrt(near.noise / noise)[:, None]
+    return given_axes(scaled, noise, leading_axes(scaled, n_factors, guess))
+
+
+def given_axes(scaled: np.ndarray, noise: np.ndarray, axes: np.ndarray) -> Fit:
+    """`scaled` is the root in units of the noise. It becomes the fit's `rest`."""
     scores = scaled @ axes
-    strengths = (scores * scores).sum(axis=0)
+    strengths = squares(scores)
     used = strengths > 1
-    rest = scaled - scores[:, used] @ axes[:, used].T
-    deviance = np.log(noise).sum() + (np.log(strengths[used]) + 1).sum() + (rest * rest).sum()
-    return Fit(noise, axes[:, used], strengths[used], rest, deviance)
+    scores, across = scores[:, used], axes[:, used].T
+    for start in range(0, len(scaled), size := max(1, 2**15 // len(noise))):
+        scaled[start : start + size] -= scores[start : start + size] @ across
+    deviance = np.log(noise).sum() + (np.log(strengths[used]) + 1).sum() + squares(scaled).sum()
+    return Fit(noise, axes[:, used], strengths[used], scaled, deviance)
+
+
+def squares(matrix: np.ndarray) -> np.ndarray:
+    """Each column's sum of squares."""
+    return np.einsum("ij,ij->j", matrix, matrix)
 
 
 def fit_spherical(root: np.ndarray, n_factors: int, floor: float) -> Fit:
     """The noise is the mean variance off the leading axes (Tipping and Bishop, 1999)."""
     D = root.shape[1]
-    axes = leading_axes(root, min(n_factors, D - 1))
-    noise = max(((root - root @ axes @ axes.T) ** 2).sum() / (D - axes.shape[1]), floor)
-    return given_noise(root, n_factors, np.full(D, noise))
+    axes = leading_axes(root, n_factors)
+    kept = axes[:, : D - 1]
+    rest = root @ kept @ kept.T
+    rest -= root
+    noise = max(squares(rest).sum() / (D - kept.shape[1]), floor)
+    return given_axes(np.multiply(root, noise**-0.5, out=rest), np.full(D, noise), axes)
 
 
 def fit_diagonal(
@@ -92,7 +136,7 @@ def fit_diagonal(
 
 def noise_starts(root: np.ndarray, n_factors: int, floor: np.ndarray) -> list[np.ndarray]:
     """Half of each variance, and most of what the other columns cannot predict of it."""
-    variances, D = (root * root).sum(axis=0) + floor, root.shape[1]
+    variances, D = squares(root) + floor, root.shape[1]
     if D > MOST_COUPLED:
         return [variances / 2]
     scaled = root / np.sqrt(variances)
@@ -106,10 +150,11 @@ def descend(root: np.ndarray, n_factors: int, floor: np.ndarray, noise: np.ndarr
     for _ in range(MOST_STEPS):
         step, gain = newton_step(fit, np.maximum(floor / fit.noise, 0.1) - 1)
         if gain < settled:  # too little for the deviance to show, but the step has digits to give
-            last = given_noise(root, n_factors, np.maximum(fit.noise * (1 + step), floor))
+            last = given_noise(root, n_factors, np.maximum(fit.noise * (1 + step), floor), fit)
             return last if last.deviance < fit.deviance + settled else fit
         for length in 0.5 ** np.arange(20):
-            trial = given_noise(root, n_factors, np.maximum(fit.noise * (1 + length * step), floor))
+            moved = np.maximum(fit.noise * (1 + length * step), floor)
+            trial = given_noise(root, n_factors, moved, fit)
             if trial.deviance < fit.deviance:
                 break
         else:
@@ -121,7 +166,7 @@ def descend(root: np.ndarray, n_factors: int, floor: np.ndarray, noise: np.ndarr
 def newton_step(fit: Fit, least: np.ndarray) -> tuple[np.ndarray, float]:
     """A relative change of the noise, no lower than `least`, and its gain to first order."""
     unshared = 1 - (fit.axes * fit.axes).sum(axis=1)
-    gradient = unshared - (fit.rest * fit.rest).sum(axis=0)
+    gradient = unshared - squares(fit.rest)
     units = np.maximum(unshared, 1e-12)
     apart = np.maximum(-gradient / units**2, least) * (unshared > 1e-12)
     if len(least) <= MOST_COUPLED:

@@ -10,6 +10,7 @@ from scipy.stats import multivariate_normal
 
 from pgmcore.decomposition import FactorAnalysis, ProbabilisticPCA
 from pgmcore.families import FactorAnalyzer, Gaussian
+from pgmcore.families._loadings import leading_axes
 from pgmcore.mixture import Mixture
 
 
@@ -136,3 +137,29 @@ def test_fixing_a_parameter_at_its_peak_gives_the_peak(rng, name):
     assert_allclose(model.family_.covariances_, free.covariances_, atol=1e-3)
     known = FactorAnalyzer.from_params(free.means_, free.loadings_, free.noise_)
     assert_allclose(known.score_samples(X), free.score_samples(X))
+
+
+@pytest.mark.parametrize("strongest", [[900, 500, 100], [900, 500, 1.01], [900, 0, 0]])
+def test_leading_axes_of_a_large_root_are_not_misled_by_a_start(rng, strongest):
+    left, right = (np.linalg.qr(rng.normal(size=(n, 9)))[0] for n in (210, 250))
+    values = np.append(strongest, np.linspace(1, 0.5, 6) * (strongest[-1] > 0))
+    rank = np.count_nonzero(strongest)
+    for near in (None, right[:, [0, 1, 3]]):
+        axes = leading_axes(left * values @ right.T, 3, near)
+        assert_allclose(abs(right[:, :rank].T @ axes[:, :rank]), np.eye(rank), atol=1e-7)
+        assert_allclose(axes.T @ axes, np.eye(3), atol=1e-12)
+
+
+@pytest.mark.parametrize(("origin", "least"), [(0, 0.5), (1e9, 0.5), (0, 1e-7)])
+def test_complete_rows_follow_the_dense_covariance(rng, origin, least):
+    loadings, noise = rng.normal(size=(2, 6)), np.linspace(least, 1, 6)
+    model = FactorAnalysis.from_params(mean=[origin] * 6, components=loadings, noise_variance=noise)
+    covariance, X = loadings.T @ loadings + np.diag(noise), model.sample(12_000, random_state=0)
+    precision, gaps = np.linalg.inv(covariance), X - origin
+    assert_allclose(model.get_covariance(), covariance)
+    assert_allclose(model.get_precision(), precision, atol=1e-12)
+    assert_allclose(model.transform(X), gaps @ precision @ loadings.T, atol=1e-12 / least)
+    assert_allclose(model.score_samples(X), multivariate_normal(cov=covariance).logpdf(gaps))
+    weights = rng.exponential(size=len(X))
+    fit = ProbabilisticPCA(5).fit(X, sample_weight=weights)
+    assert_allclose(fit.get_covariance(), np.cov(gaps.T, ddof=0, aweights=weights), atol=1e-11)

@@ -28,7 +28,7 @@ def test_the_fit_is_as_likely_as_scikit_learns(rng):
 
 
 @settings(max_examples=25)
-@given(st.integers(0, 999), st.integers(1, 4), st.floats(0, 0.8), st.sampled_from([0, 1]))
+@given(st.integers(0, 999), st.integers(1, 10), st.floats(0, 0.8), st.sampled_from([0, 1]))
 def test_em_climbs_and_scores_are_poisson(seed, K, holes, alpha):
     rng = np.random.default_rng(seed)
     X = np.where(rng.random((8, 5)) < holes, np.nan, rng.poisson(1, (8, 5)))

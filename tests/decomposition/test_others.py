@@ -8,6 +8,9 @@ from numpy.testing import assert_allclose
 from scipy.integrate import trapezoid
 from scipy.optimize import minimize
 from scipy.special import softmax
+from scipy.stats import gennorm
+from sklearn.decomposition import FastICA
+from sklearn.exceptions import ConvergenceWarning
 
 from pgmcore.decomposition import CCA, ICA, Autoencoder, FactorAnalysis
 from pgmcore.families import Gaussian
@@ -38,6 +41,8 @@ def test_the_shared_factors_are_those_of_the_gaussian_model(views):
     loadings = np.vstack([model.x_loadings_, model.y_loadings_]) * model.correlations_**0.5
     gain = np.linalg.solve(model.joint_.covariances_[0], loadings)
     assert_allclose(model.latent(*views), (both - both.mean(axis=0)) @ gain, atol=1e-6)
+    alone = np.linalg.solve(model.joint_.covariances_[0, :3, :3], loadings[:3])
+    assert_allclose(model.latent(views[0]), (views[0] - views[0].mean(axis=0)) @ alone, atol=1e-6)
     apart = sum(Gaussian().fit(own).score(own) for own in views)
     assert_allclose(model.score(*views), apart - np.log1p(-(model.correlations_[0] ** 2)) / 2)
     refitted = CCA(1).fit(*model.sample(10_000, random_state=0))
@@ -87,6 +92,24 @@ def test_ica_finds_sources_and_their_shapes(rng):
     assert_allclose(model.inverse_transform(model.transform(X)), X, atol=1e-9)
     with pytest.raises(ValueError, match="column 0 holds nan in row 0"):
         model.transform([[np.nan, 0, 0]])
+
+
+def test_ica_is_scikit_learns_with_scipys_densities(rng):
+    shapes = [0.5, 1.2, 4]
+    X = gennorm.rvs(shapes, size=(12_000, 3), random_state=rng) @ rng.normal(size=(3, 3))
+    model = ICA(tol=1e-13, random_state=0).fit(X)
+    sources, theirs = model.transform(X), FastICA(tol=1e-13, random_state=0).fit_transform(X)
+    assert_allclose(abs(sources.T @ theirs).max(axis=1), len(X), 1e-9)
+    for own, shape, scale in zip(sources.T, model.shapes_, model.scales_):
+        assert_allclose([shape, 0, scale], gennorm.fit(own, floc=0), 1e-3)
+    with pytest.warns(ConvergenceWarning):
+        ICA(max_iter=1, random_state=0).fit(X)
+
+
+def test_ica_settles_where_whole_steps_circle():
+    for seed in range(10):
+        X = np.random.default_rng(seed).normal(size=(40, 3))
+        assert ICA(random_state=0).fit(X).n_iter_ < 1000
 
 
 @pytest.mark.parametrize("model", [ICA(1), ICA(2), Autoencoder(1, (3,), max_iter=20)])
