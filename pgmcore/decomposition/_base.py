@@ -61,9 +61,11 @@ def count_components(wanted: Any, D: int) -> int:
     return D if wanted is None else int(wanted)
 
 
-def require_room(size: int, what: str, advice: str) -> None:
+def require_room(size: int, what: str, way_out: str) -> None:
     if size > MOST_CELLS:
-        raise IntractableError(f"{what} would hold {size:,} numbers, over {MOST_CELLS:,}. {advice}")
+        raise IntractableError(
+            f"{what} would hold {size:,} numbers, over {MOST_CELLS:,}. {way_out}"
+        )
 
 
 def with_weight(data: Table, weights: np.ndarray | None) -> tuple[Table, np.ndarray]:

@@ -7,6 +7,7 @@ rows. The scatter comes as a `root` R with R'R equal to it, so wide data needs n
 
 from __future__ import annotations
 
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +15,9 @@ import scipy.linalg
 
 MOST_COUPLED = 200  # columns. Among more, no one variance has much bearing on another.
 MOST_EXACT = 32  # rows or columns. A Gram matrix is quicker for more, but has half the digits.
-MOST_GRAM = 200  # rows or columns. For more, a few passes over the root are quicker still.
+MOST_GRAM = 128  # rows or columns. For more, a few passes over the root are quicker still.
+BLOCK_CELLS = 1 << 16
+PRECISE, ROUGH = 1e-10, 1e-2  # errors in axes: at the end, and for each unit of a step
 MOST_STEPS = 300
 SETTLED, SETTLED_APART = 1e-13, 1e-10  # of the deviance per cell, up to that many and beyond
 
@@ -25,7 +28,7 @@ class Fit(NamedTuple):
     noise: np.ndarray
     axes: np.ndarray  # (D, factors)
     strengths: np.ndarray  # the variances along them, all above 1
-    rest: np.ndarray  # the root, less its part along the axes
+    rest: np.ndarray  # each column's variance off the axes
     deviance: float  # -2 log-likelihood per row, less a constant
 
     def loadings(self, n_factors: int) -> np.ndarray:
@@ -43,19 +46,18 @@ def signed(axes: np.ndarray) -> np.ndarray:
 
 
 def root_of(scatter: np.ndarray) -> np.ndarray:
+    with suppress(np.linalg.LinAlgError):  # unless it is singular
+        return np.linalg.cholesky(scatter, upper=True)
     scales = np.sqrt(np.maximum(scatter.diagonal(), 0))
     units = np.where(scales > 0, scales, 1)
     values, vectors = np.linalg.eigh(scatter / units / units[:, None])
     return (vectors * np.sqrt(np.maximum(values, 0))).T * scales
 
 
-def leading_axes(root: np.ndarray, count: int, near: np.ndarray | None = None) -> np.ndarray:
-    """The first right singular vectors, as columns. They are probably `near` those."""
+def leading_axes(root: np.ndarray, count: int) -> np.ndarray:
+    """The first right singular vectors, as columns."""
     if min(root.shape) <= MOST_EXACT:
         return np.linalg.svd(root, full_matrices=False)[2][:count].T
-    is_large = count > 0 and min(root.shape) > max(MOST_GRAM, 25 * count)
-    if is_large and (axes := dominant(root, count, near)) is not None:
-        return axes
     is_wide = len(root) < root.shape[1]
     gram = root @ root.T if is_wide else root.T @ root
     size, count = len(gram), min(count, len(gram))
@@ -66,22 +68,30 @@ def leading_axes(root: np.ndarray, count: int, near: np.ndarray | None = None) -
     return np.linalg.qr(root.T @ vectors)[0] if is_wide else vectors
 
 
-def dominant(root: np.ndarray, count: int, near: np.ndarray | None) -> np.ndarray | None:
-    """Subspace iteration. It gives up unless the axes are far stronger than the rest."""
+def dominant(
+    root: np.ndarray, count: int, units: np.ndarray, near: np.ndarray | None, tol: float
+) -> np.ndarray | None:
+    """The same of `root / units`, by subspace iteration from `near`, or None if that is no quicker.
+
+    It gives up unless the axes are far stronger than the rest.
+    """
+    if not count or min(root.shape) <= max(MOST_GRAM, 25 * count):
+        return None
     # A start with some of every direction in it cannot settle on any but the strongest.
     image, last = 1e-6 * np.random.default_rng(0).standard_normal((root.shape[1], count)), np.inf
     if near is not None:
         image[:, : near.shape[1]] += near
     for step in range(20):
         axes = np.linalg.qr(image)[0]
-        scores = axes.T @ root.T
-        values, turn = np.linalg.eigh(scores @ scores.T)
+        inward = axes / units[:, None]
+        across = sum((rows @ inward).T @ rows for rows in runs(root)) / units
+        values, turn = np.linalg.eigh(across @ axes)
         if not values[0] > 1e-6 * values[-1]:
             break
         turn = turn[:, ::-1]
-        image = ((turn / values[::-1]).T @ scores @ root).T
+        image = ((turn / values[::-1]).T @ across).T
         misfit = np.linalg.norm(image - axes @ turn)
-        if misfit < 1e-9 or (step > 1 and misfit * misfit < 1e-10 * last):  # of the next axes
+        if misfit * (misfit / last if step > 1 else 1) < tol:  # that of the next axes
             return np.linalg.qr(image)[0]
         if step > 1 and misfit > last / 8:
             break
@@ -90,23 +100,50 @@ def dominant(root: np.ndarray, count: int, near: np.ndarray | None) -> np.ndarra
 
 
 def given_noise(
-    root: np.ndarray, n_factors: int, noise: np.ndarray, near: Fit | None = None
+    root: np.ndarray,
+    n_factors: int,
+    noise: np.ndarray,
+    near: Fit | None = None,
+    tol: float = PRECISE,
 ) -> Fit:
-    scaled = root * noise**-0.5
-    guess = None if near is None else near.axes * np.sqrt(near.noise / noise)[:, None]
-    return given_axes(scaled, noise, leading_axes(scaled, n_factors, guess))
+    units, axes = np.sqrt(noise), None
+    if near is None:
+        axes = dominant(root, n_factors, units, None, tol)
+    elif (near.strengths > 10 * near.rest.sum() / min(root.shape)).sum() == n_factors:
+        axes = dominant(root, n_factors, units, (near.axes.T * near.noise**0.5 / units).T, tol)
+    axes = leading_axes(root * (1 / units), n_factors) if axes is None else axes
+    return given_axes(root, noise, axes)
 
 
-def given_axes(scaled: np.ndarray, noise: np.ndarray, axes: np.ndarray) -> Fit:
-    """`scaled` is the root in units of the noise. It becomes the fit's `rest`."""
-    scores = scaled @ axes
-    strengths = squares(scores)
-    used = strengths > 1
-    scores, across = scores[:, used], axes[:, used].T
-    for start in range(0, len(scaled), size := max(1, 2**15 // len(noise))):
-        scaled[start : start + size] -= scores[start : start + size] @ across
-    deviance = np.log(noise).sum() + (np.log(strengths[used]) + 1).sum() + squares(scaled).sum()
-    return Fit(noise, axes[:, used], strengths[used], scaled, deviance)
+def given_axes(root: np.ndarray, noise: np.ndarray, axes: np.ndarray) -> Fit:
+    units = np.sqrt(noise)
+    strengths, rest = split_variance(root, units, axes)
+    if not (used := strengths > 1).all():
+        axes = axes[:, used]
+        strengths, rest = split_variance(root, units, axes)
+    deviance = np.log(noise).sum() + (np.log(strengths) + 1).sum() + rest.sum()
+    return Fit(noise, axes, strengths, rest, deviance)
+
+
+def split_variance(
+    root: np.ndarray, units: np.ndarray, axes: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Of `root / units`: that along each axis, and that left in each column."""
+    inward, outward = axes / units[:, None], np.ascontiguousarray(axes.T * units)
+    strengths, rest = np.zeros(axes.shape[1]), np.zeros(len(units))
+    for rows in runs(root):
+        scores = rows @ inward
+        gaps = scores @ outward
+        gaps -= rows
+        strengths += squares(scores)
+        rest += squares(gaps)
+    return strengths, rest / units**2
+
+
+def runs(root: np.ndarray) -> list[np.ndarray]:
+    """Blocks of rows that stay in cache."""
+    size = max(16, BLOCK_CELLS // root.shape[1])
+    return [root[start : start + size] for start in range(0, len(root), size)]
 
 
 def squares(matrix: np.ndarray) -> np.ndarray:
@@ -117,12 +154,11 @@ def squares(matrix: np.ndarray) -> np.ndarray:
 def fit_spherical(root: np.ndarray, n_factors: int, floor: float) -> Fit:
     """The noise is the mean variance off the leading axes (Tipping and Bishop, 1999)."""
     D = root.shape[1]
-    axes = leading_axes(root, n_factors)
+    axes = dominant(root, n_factors, np.ones(D), None, PRECISE)
+    axes = leading_axes(root, n_factors) if axes is None else axes
     kept = axes[:, : D - 1]
-    rest = root @ kept @ kept.T
-    rest -= root
-    noise = max(squares(rest).sum() / (D - kept.shape[1]), floor)
-    return given_axes(np.multiply(root, noise**-0.5, out=rest), np.full(D, noise), axes)
+    noise = max(split_variance(root, np.ones(D), kept)[1].sum() / (D - kept.shape[1]), floor)
+    return given_axes(root, np.full(D, noise), axes)
 
 
 def fit_diagonal(
@@ -145,42 +181,45 @@ def noise_starts(root: np.ndarray, n_factors: int, floor: np.ndarray) -> list[np
 
 
 def descend(root: np.ndarray, n_factors: int, floor: np.ndarray, noise: np.ndarray) -> Fit:
-    fit, D = given_noise(root, n_factors, noise), len(noise)
+    fit, D = given_noise(root, n_factors, noise, tol=ROUGH), len(noise)
     settled = D * (SETTLED if D <= MOST_COUPLED else SETTLED_APART)
     for _ in range(MOST_STEPS):
-        step, gain = newton_step(fit, np.maximum(floor / fit.noise, 0.1) - 1)
+        step, gain = newton_step(root, fit, np.maximum(floor / fit.noise, 0.1) - 1)
         if gain < settled:  # too little for the deviance to show, but the step has digits to give
             last = given_noise(root, n_factors, np.maximum(fit.noise * (1 + step), floor), fit)
             return last if last.deviance < fit.deviance + settled else fit
+        size = min(np.linalg.norm(step) / D**0.5, 1)
         for length in 0.5 ** np.arange(20):
             moved = np.maximum(fit.noise * (1 + length * step), floor)
-            trial = given_noise(root, n_factors, moved, fit)
+            trial = given_noise(root, n_factors, moved, fit, max(PRECISE, ROUGH * length * size))
             if trial.deviance < fit.deviance:
                 break
         else:
             break
         fit = trial
-    return fit
+    return given_noise(root, n_factors, fit.noise, fit)
 
 
-def newton_step(fit: Fit, least: np.ndarray) -> tuple[np.ndarray, float]:
+def newton_step(root: np.ndarray, fit: Fit, least: np.ndarray) -> tuple[np.ndarray, float]:
     """A relative change of the noise, no lower than `least`, and its gain to first order."""
     unshared = 1 - (fit.axes * fit.axes).sum(axis=1)
-    gradient = unshared - squares(fit.rest)
+    gradient = unshared - fit.rest
     units = np.maximum(unshared, 1e-12)
     apart = np.maximum(-gradient / units**2, least) * (unshared > 1e-12)
     if len(least) <= MOST_COUPLED:
-        for curvature in curvatures(fit, gradient):
+        for curvature in curvatures(root, fit, gradient):
             step = bounded_step(curvature / units / units[:, None], gradient / units, least * units)
             if step is not None and (gain := -gradient @ (step / units)) > 0:
                 return step / units, gain
     return apart, -gradient @ apart
 
 
-def curvatures(fit: Fit, gradient: np.ndarray) -> list[np.ndarray]:
+def curvatures(root: np.ndarray, fit: Fit, gradient: np.ndarray) -> list[np.ndarray]:
     """The Hessian (Jennrich and Robinson, 1969), and its expectation, which is never indefinite."""
     off_axes = np.eye(len(gradient)) - fit.axes @ fit.axes.T
-    scatter = fit.rest.T @ fit.rest
+    rest = root / np.sqrt(fit.noise)
+    rest -= rest @ fit.axes @ fit.axes.T
+    scatter = rest.T @ rest
     values, vectors = np.linalg.eigh(scatter + off_axes)  # the fit's own axes come first, at zero
     values, vectors = values[len(fit.strengths) :] - 1, vectors[:, len(fit.strengths) :]
     exact = scatter * off_axes - np.diag(gradient)

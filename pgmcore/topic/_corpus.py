@@ -65,6 +65,13 @@ def weighed(counts: csr_array, weights: np.ndarray | None) -> tuple[csr_array, n
     return counts[np.flatnonzero(weights)], weights[weights > 0]
 
 
+def shuffled(
+    counts: csr_array, weights: np.ndarray | None, rng: np.random.Generator
+) -> tuple[csr_array, np.ndarray | None]:
+    order = rng.permutation(counts.shape[0])
+    return counts[order], None if weights is None else weights[order]
+
+
 def total_weight(counts: csr_array, weights: np.ndarray | None) -> float:
     return float(counts.shape[0] if weights is None else weights.sum())
 

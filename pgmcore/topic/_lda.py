@@ -30,9 +30,11 @@ from pgmcore.exceptions import ImpossibleEvidenceError
 from pgmcore.topic._corpus import (
     count_tokens,
     read_counts,
+    recorded,
     require_room,
     require_topics_fit,
     roughly_filled,
+    shuffled,
     total_weight,
     weighed,
 )
@@ -43,6 +45,7 @@ from pgmcore.topic._variational import Batch, MeanField, Posterior, batches
 METHODS = ("batch", "online", "gibbs")
 PRIOR_RANGE = 1e-8, 1e8
 START_DRAWS = 2e8
+STREAM_SWEEPS = 100  # over the first piece of a stream
 
 
 def check_components(value: ArrayLike, shape: tuple[int | None, int | None]) -> np.ndarray:
@@ -212,6 +215,8 @@ class LatentDirichletAllocation(
             mean_field = self._mean_field(workers, fitted=not is_first)
             if is_first:
                 topics, step, seen = self._start(counts.shape[1]), 1, 0.0
+                if recorded(counts).count_nonzero():
+                    topics += self._head_start(counts, weights, mean_field, STREAM_SWEEPS)
             else:
                 topics, step, seen = self._topics.copy(), self.n_batch_iter_, self.n_documents_seen_
             seen += total_weight(counts, weights)
@@ -314,7 +319,10 @@ class LatentDirichletAllocation(
         self, counts: csr_array, weights: np.ndarray | None, model: MeanField, schedule: Schedule
     ) -> tuple[np.ndarray, int]:
         is_online, total = self.learning_method == "online", total_weight(counts, weights)
-        parts = self._batches(counts, weights) if is_online else [Batch(counts, weights)]
+        if is_online:
+            parts = self._batches(*shuffled(counts, weights, check_random_state(self.random_state)))
+        else:
+            parts = [Batch(counts, weights)]
         topics, bound = self._start(counts.shape[1]), 0.0
         topics += self._head_start(counts, weights, model, schedule.max_iter)
         scored = topics if is_online else np.empty_like(topics)  # what `bound` was found with

@@ -10,7 +10,7 @@ from scipy.stats import multivariate_normal
 
 from pgmcore.decomposition import FactorAnalysis, ProbabilisticPCA
 from pgmcore.families import FactorAnalyzer, Gaussian
-from pgmcore.families._loadings import leading_axes
+from pgmcore.families._loadings import PRECISE, dominant
 from pgmcore.mixture import Mixture
 
 
@@ -139,15 +139,27 @@ def test_fixing_a_parameter_at_its_peak_gives_the_peak(rng, name):
     assert_allclose(known.score_samples(X), free.score_samples(X))
 
 
-@pytest.mark.parametrize("strongest", [[900, 500, 100], [900, 500, 1.01], [900, 0, 0]])
-def test_leading_axes_of_a_large_root_are_not_misled_by_a_start(rng, strongest):
+@pytest.mark.parametrize("third", [100, 1.01, 0])
+def test_subspace_iteration_finds_the_strongest_axes_or_gives_up(rng, third):
     left, right = (np.linalg.qr(rng.normal(size=(n, 9)))[0] for n in (210, 250))
-    values = np.append(strongest, np.linspace(1, 0.5, 6) * (strongest[-1] > 0))
-    rank = np.count_nonzero(strongest)
+    values = np.r_[900, 500, third, np.linspace(1, 0.5, 6) * (third > 0)]
+    units = rng.uniform(1, 9, 250)
     for near in (None, right[:, [0, 1, 3]]):
-        axes = leading_axes(left * values @ right.T, 3, near)
-        assert_allclose(abs(right[:, :rank].T @ axes[:, :rank]), np.eye(rank), atol=1e-7)
-        assert_allclose(axes.T @ axes, np.eye(3), atol=1e-12)
+        axes = dominant(left * values @ right.T * units, 3, units, near, PRECISE)
+        assert axes is not None or near is not None or third < 2
+        if axes is not None:
+            assert_allclose(abs(right[:, :3].T @ axes), np.eye(3), atol=1e-9)
+
+
+@pytest.mark.parametrize("kind", [FactorAnalysis, ProbabilisticPCA])
+@pytest.mark.parametrize("k", [2, 3])
+def test_subspace_iteration_does_not_change_a_fit(rng, monkeypatch, kind, k):
+    X = make(rng, 140, 300)
+    quick = kind(k).fit(X)
+    monkeypatch.setattr("pgmcore.families._loadings.MOST_GRAM", 1000)
+    exact = kind(k).fit(X)
+    assert_allclose(quick.components_, exact.components_, atol=1e-6)
+    assert_allclose(quick.noise_variance_, exact.noise_variance_, 1e-6)
 
 
 @pytest.mark.parametrize(("origin", "least"), [(0, 0.5), (1e9, 0.5), (0, 1e-7)])

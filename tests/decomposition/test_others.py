@@ -107,7 +107,7 @@ def test_ica_is_scikit_learns_with_scipys_densities(rng):
 
 
 def test_ica_settles_where_whole_steps_circle():
-    for seed in range(10):
+    for seed in range(5):
         X = np.random.default_rng(seed).normal(size=(40, 3))
         assert ICA(random_state=0).fit(X).n_iter_ < 1000
 

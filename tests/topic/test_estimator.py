@@ -98,6 +98,17 @@ def test_a_stream_learns_the_topics():
     assert (model.n_documents_seen_, model.n_batch_iter_) == (2000, 41)
 
 
+def test_the_first_piece_of_a_stream_separates_the_topics():
+    assert LDA(4, random_state=0).partial_fit(X).perplexity(X) < 1.05 * TRUTH.perplexity(X)
+    assert LDA(4).partial_fit(np.zeros((2, 60))).n_documents_seen_ == 2
+
+
+def test_an_online_fit_does_not_favour_the_last_documents():
+    halves = np.repeat([[9, 0], [0, 9]], 200, axis=0)
+    model = LDA(1, learning_method="online", batch_size=20, max_iter=3, random_state=0).fit(halves)
+    assert_allclose(model.components_[0], 1800, 0.1)
+
+
 @pytest.mark.parametrize("method", METHODS)
 def test_threads_do_not_change_the_fit(method):
     counts = TRUTH.sample(700, n_words=100, random_state=0)[0]
