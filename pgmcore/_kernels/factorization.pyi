@@ -13,6 +13,7 @@ def share_counts(
     exposures: np.ndarray,
     n_iter: int,
     tol: float,
+    beyond: float,
     logs: np.ndarray | None,
     start: int,
     stop: int,

@@ -12,10 +12,6 @@ from pgmcore._kernels.cholesky cimport factorize, gram, invert_factor
 from pgmcore._kernels.common cimport copy, fill, intp, require
 from pgmcore._kernels.vecmath cimport log
 
-# If EM would multiply a value by r, its bound is still no lower at 2 r - 1 times a value that
-# rises, or r^2 times one that falls. Steps go this share of the way from r to there.
-cdef double BEYOND = 0.7
-
 
 cdef int check_cells(
     const int64_t[::1] offsets, const int32_t[::1] others, intp n_others, intp start, intp stop
@@ -129,12 +125,16 @@ cdef double log_rates(Counts cells) noexcept nogil:
 def share_counts(
     const int64_t[::1] offsets, const int32_t[::1] others, const double[::1] counts,
     double[:, ::1] own, const double[:, ::1] other, const double[::1] pseudo,
-    const double[:, :] exposures, intp n_iter, double tol, double[::1] logs, intp start, intp stop,
+    const double[:, :] exposures, intp n_iter, double tol, double beyond, double[::1] logs,
+    intp start, intp stop,
 ):
-    """Move own[i, k] past (pseudo[i] + component k's share of i's counts) / exposures[i, k].
+    """own[i, k] = (pseudo[i] + component k's share of i's counts) / exposures[i, k].
 
     This is repeated `n_iter` times, or until it moves less than `tol` of the counts. Unless `logs`
     is None, it gets the sums of count * log(rate) before the last update.
+
+    Where that multiplies a value by r, EM's bound is still no lower at 2 r - 1 times a value that
+    rises, or r^2 times one that falls. Steps go the share `beyond` of the way from r to there.
     """
     cdef intp i, k, _step, longest = 0, K = own.shape[1]
     cdef bint logging = logs is not None
@@ -164,7 +164,7 @@ def share_counts(
                     before = own[i, k] * exposures[i, k]
                     moved += fabs(share - before)
                     total += share
-                    share += BEYOND * (share - before) * (share / before if share < before else 1)
+                    share += beyond * (share - before) * (share / before if share < before else 1)
                     # A share on its way to zero stops short of the slow subnormal numbers.
                     share = share if share > 1e-100 or share == 0 else 1e-100
                     own[i, k] = share / exposures[i, k] if exposures[i, k] > 0 else 0

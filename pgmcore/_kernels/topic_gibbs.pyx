@@ -301,11 +301,13 @@ cdef class TopicSampler:
                         if add_atomically(&self.finished, 1) % P == 0:
                             self.merge()
                             add_atomically(&self.merged, 1)
-                    elif waits < PATIENCE:
-                        waits += 1
+                        continue
+                    waits += 1
+                    if waits < PATIENCE:
                         sched_yield()
                     else:
                         usleep(200)
+                    if waits % 64 == 0:
                         with gil:
                             PyErr_CheckSignals()
         except BaseException:

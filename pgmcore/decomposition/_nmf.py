@@ -32,6 +32,7 @@ from pgmcore.decomposition._base import Decomposition, keep_history, require_roo
 
 ZERO = np.zeros(1)
 BLEND = 0.1  # of a random start in the spectral one, as EM can never leave a zero
+BEYOND = 0.7  # how far a fit's steps pass EM's, as a share of what is sure to climb
 ROW_STEPS, ROW_TOL = 2000, 1e-7  # for new rows, each of which stops by itself
 
 
@@ -83,10 +84,19 @@ class Side:
     counts: Counts
     modes: np.ndarray
     pseudo: np.ndarray
+    beyond: float
 
     @classmethod
-    def of(cls, counts: Counts, modes: np.ndarray, alpha: float, weights: np.ndarray) -> Self:
-        return cls(counts, modes, alpha * (counts.missing @ weights) / weights.sum() * (modes > 0))
+    def of(
+        cls,
+        counts: Counts,
+        modes: np.ndarray,
+        alpha: float,
+        weights: np.ndarray,
+        beyond: float = 0.0,
+    ) -> Self:
+        pseudo = alpha * (counts.missing @ weights) / weights.sum() * (modes > 0)
+        return cls(counts, modes, pseudo, beyond)
 
     def update(
         self,
@@ -101,9 +111,10 @@ class Side:
         rates = None if logs is None else np.einsum("ik,ik->i", exposures, own)
         if self.pseudo.any():
             exposures = exposures + ratio(self.pseudo, self.modes, ZERO)[:, None]
-        arguments = *self.counts.cells, own, other, self.pseudo, exposures, n_iter, ROW_TOL, logs
+        arguments = *self.counts.cells, own, other, self.pseudo, exposures
+        steps = n_iter, ROW_TOL, self.beyond, logs
         cost = n_iter * (3 + own.shape[1]) * (1 + self.counts.positive.nnz / len(own))
-        workers.map(lambda rows: share_counts(*arguments, *rows), split(len(own), cost))
+        workers.map(lambda rows: share_counts(*arguments, *steps, *rows), split(len(own), cost))
         if logs is not None:
             logs -= rates
 
@@ -129,8 +140,8 @@ class CountProblem(Problem):
             raise ValueError("X has no positive count, so there is nothing to factorise.")
         shares = flipped.typical(weights)
         shares /= shares.sum()
-        self.rows = Side.of(counts, counts.typical(shares) / K, alpha, np.ones(len(shares)))
-        self.columns = Side.of(flipped, shares, alpha, weights)
+        self.rows = Side.of(counts, counts.typical(shares) / K, alpha, np.ones(len(shares)), BEYOND)
+        self.columns = Side.of(flipped, shares, alpha, weights, BEYOND)
         self.constant = weights @ counts.log_factorials()
 
     def start(self, rng: np.random.Generator) -> list[Run]:

@@ -157,6 +157,7 @@ Subject(
     "LinearMixedModel/crossed",
     partial(linear.LinearMixedModel, [0, 1], 2),
     partial(grouped, crossed=True),
+    sizes=(211, 3_019, 30_190),
     forms=(),
     calls=STD,
 )
@@ -248,7 +249,7 @@ for name, data, method, forms in [
         partial(topic.LatentDirichletAllocation, **arguments),
         data,
         partial(sklearn.decomposition.LatentDirichletAllocation, **arguments),
-        sizes=(53, 131, 1_310),
+        sizes=(53, 67, 670),
         forms=forms,
     )
 Subject(
