@@ -12,7 +12,7 @@ from numpy.polynomial.hermite_e import hermegauss
 from scipy import linalg, stats
 from scipy.special import log_ndtr, log_softmax, logsumexp, ndtri
 
-from pgmcore.linear._base import blocks
+from pgmcore.linear._matrices import blocks
 
 N_POINTS = 1024
 HERMITE_NODES = {0.01: 3, 0.1: 5, 1.0: 20}  # by the most variance for which they give six digits

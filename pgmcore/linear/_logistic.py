@@ -26,17 +26,13 @@ from pgmcore._targets import encode_partial_target
 from pgmcore.linear._averaging import contrasts, many_classes, two_classes
 from pgmcore.linear._base import (
     Conditional,
-    blocks,
-    centred,
     check_flag,
-    check_positive,
+    check_positive_or_auto,
     covariates,
-    doubts,
-    lengths_of,
     require_room,
-    spreads,
     weights_of,
 )
+from pgmcore.linear._matrices import blocks, centred, doubts, lengths_of, spreads
 
 TYPICAL_SLOPE = 2.5  # the mean of the exponential prior on the coefficients' standard deviation
 
@@ -169,7 +165,7 @@ class BayesianLogisticRegression(ClassifierMixin, Conditional):
         self.max_iter = max_iter
 
     def fit(self, X: Any, y: Any, *, sample_weight: ArrayLike | None = None) -> Self:
-        given = check_positive("alpha", self.alpha)
+        given = check_positive_or_auto("alpha", self.alpha)
         has_intercept = check_flag("fit_intercept", self.fit_intercept)
         max_iter = check_integer("max_iter", self.max_iter, 1)
         table = self._read_first(X, SERIAL)

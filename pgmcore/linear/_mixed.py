@@ -14,9 +14,10 @@ from pgmcore._categories import show
 from pgmcore._checks import Seed, check_integer, check_random_state
 from pgmcore._table import SERIAL, Table
 from pgmcore._targets import read_response
-from pgmcore.linear._base import Regressor, check_flag, lengths_of, weights_of
+from pgmcore.linear._base import Regressor, check_flag, weights_of
 from pgmcore.linear._design import Design, spread_over_levels
 from pgmcore.linear._deviance import by_factor, repeated
+from pgmcore.linear._matrices import lengths_of
 from pgmcore.linear._mixed_fit import Effects, fit_effects
 from pgmcore.linear._summary import summarise
 

@@ -12,10 +12,10 @@ from scipy import linalg, sparse
 
 from pgmcore._categories import show
 from pgmcore._table import Table
-from pgmcore.linear._base import centred, lengths_of, triangle
 from pgmcore.linear._design import Design, spread_over_levels
 from pgmcore.linear._deviance import Deviance, Search, by_factor, plan, repeated
 from pgmcore.linear._elimination import Cholesky
+from pgmcore.linear._matrices import centred, lengths_of, triangle
 
 COLLINEAR = 1e-7  # the share of a column's length that the earlier ones must leave unexplained
 

@@ -24,17 +24,13 @@ from pgmcore._table import SERIAL, Table
 from pgmcore._targets import read_response
 from pgmcore.linear._base import (
     Regressor,
-    blocks,
-    centred,
     check_flag,
-    check_positive,
+    check_positive_or_auto,
     covariates,
-    doubts,
-    lengths_of,
     require_room,
-    triangle,
     weights_of,
 )
+from pgmcore.linear._matrices import blocks, centred, doubts, lengths_of, triangle
 
 ROUNDING = 1e-14  # of the largest singular value, or of the length of y
 
@@ -124,7 +120,8 @@ class Spectrum:
 def lasso(X: np.ndarray, y: np.ndarray, penalty: float, start: np.ndarray) -> np.ndarray:
     """The minimum of |y - X b|^2 / 2 + penalty |b|."""
     options = {"tol": 1e-10, "max_iter": 1_000_000, "coef_init": start, "precompute": False}
-    return lasso_path(X, y, alphas=[penalty / len(X)], **options)[1][:, 0]
+    X, alphas = np.asfortranarray(X), [penalty / len(X)]
+    return lasso_path(X, y, alphas=alphas, check_input=False, **options)[1][:, 0]
 
 
 class BayesianLinearRegression(Regressor):
@@ -232,8 +229,8 @@ class BayesianLinearRegression(Regressor):
         return Moments.of(covariates(table, used), y[used], weights[used])
 
     def _solve(self, moments: Moments) -> None:
-        given = check_positive("alpha", self.alpha)
-        noise = check_positive("noise_variance", self.noise_variance)
+        given = check_positive_or_auto("alpha", self.alpha)
+        noise = check_positive_or_auto("noise_variance", self.noise_variance)
         is_lasso = check_choice("prior", self.prior, ("gaussian", "laplace")) == "laplace"
         n, means, factor = moments
         if not (has_intercept := check_flag("fit_intercept", self.fit_intercept)):
