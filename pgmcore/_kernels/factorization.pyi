@@ -13,6 +13,7 @@ def share_counts(
     exposures: np.ndarray,
     n_iter: int,
     tol: float,
+    beyond: float,
     logs: np.ndarray | None,
     start: int,
     stop: int,
@@ -41,3 +42,4 @@ def cell_moments(
     start: int,
     stop: int,
 ) -> None: ...
+def solve_each(matrices: np.ndarray, vectors: np.ndarray, logs: np.ndarray) -> bool: ...

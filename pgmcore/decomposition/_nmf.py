@@ -1,7 +1,8 @@
 """Counts as Poisson draws whose rates are a product of non-negative matrices.
 
-EM on this model is the multiplicative update of Lee and Seung (2001). It visits only the cells that
-are not zero: what the zeros contribute is a sum over all cells, less the missing ones.
+EM on this model is the multiplicative update of Lee and Seung (2001), here with longer steps that
+still climb. It visits only the cells that are not zero: what the zeros contribute is a sum over all
+cells, less the missing ones.
 """
 
 from __future__ import annotations
@@ -31,6 +32,7 @@ from pgmcore.decomposition._base import Decomposition, keep_history, require_roo
 
 ZERO = np.zeros(1)
 BLEND = 0.1  # of a random start in the spectral one, as EM can never leave a zero
+BEYOND = 0.7  # how far a fit's steps pass EM's, as a share of what is sure to climb
 ROW_STEPS, ROW_TOL = 2000, 1e-7  # for new rows, each of which stops by itself
 
 
@@ -59,9 +61,9 @@ class Counts:
 
     def exposures(self, other: np.ndarray) -> np.ndarray:
         """For each row, the sum of `other` over the columns that it has."""
-        totals = other.sum(axis=0)
+        totals = np.einsum("ik->k", other)
         if self.pattern is None:
-            return np.broadcast_to(totals, (self.positive.shape[0], len(totals)))
+            return totals[None].repeat(self.positive.shape[0], axis=0)
         rest = totals - self.missing @ other
         return np.maximum(np.where(rest > 1e-12 * totals, rest, 0), self.pattern @ other)
 
@@ -82,10 +84,19 @@ class Side:
     counts: Counts
     modes: np.ndarray
     pseudo: np.ndarray
+    beyond: float
 
     @classmethod
-    def of(cls, counts: Counts, modes: np.ndarray, alpha: float, weights: np.ndarray) -> Self:
-        return cls(counts, modes, alpha * (counts.missing @ weights) / weights.sum() * (modes > 0))
+    def of(
+        cls,
+        counts: Counts,
+        modes: np.ndarray,
+        alpha: float,
+        weights: np.ndarray,
+        beyond: float = 0.0,
+    ) -> Self:
+        pseudo = alpha * (counts.missing @ weights) / weights.sum() * (modes > 0)
+        return cls(counts, modes, pseudo, beyond)
 
     def update(
         self,
@@ -100,14 +111,17 @@ class Side:
         rates = None if logs is None else np.einsum("ik,ik->i", exposures, own)
         if self.pseudo.any():
             exposures = exposures + ratio(self.pseudo, self.modes, ZERO)[:, None]
-        arguments = *self.counts.cells, own, other, self.pseudo, exposures, n_iter, ROW_TOL, logs
+        arguments = *self.counts.cells, own, other, self.pseudo, exposures
+        steps = n_iter, ROW_TOL, self.beyond, logs
         cost = n_iter * (3 + own.shape[1]) * (1 + self.counts.positive.nnz / len(own))
-        workers.map(lambda rows: share_counts(*arguments, *rows), split(len(own), cost))
+        workers.map(lambda rows: share_counts(*arguments, *steps, *rows), split(len(own), cost))
         if logs is not None:
             logs -= rates
 
     def log_prior(self, own: np.ndarray) -> np.ndarray:
         logs, pulled = np.zeros(len(own)), self.pseudo > 0
+        if not pulled.any():
+            return logs
         relative = own[pulled] / self.modes[pulled, None]
         logs[pulled] = self.pseudo[pulled] * (log(relative) - relative + 1).sum(axis=1)
         return logs
@@ -126,8 +140,8 @@ class CountProblem(Problem):
             raise ValueError("X has no positive count, so there is nothing to factorise.")
         shares = flipped.typical(weights)
         shares /= shares.sum()
-        self.rows = Side.of(counts, counts.typical(shares) / K, alpha, np.ones(len(shares)))
-        self.columns = Side.of(flipped, shares, alpha, weights)
+        self.rows = Side.of(counts, counts.typical(shares) / K, alpha, np.ones(len(shares)), BEYOND)
+        self.columns = Side.of(flipped, shares, alpha, weights, BEYOND)
         self.constant = weights @ counts.log_factorials()
 
     def start(self, rng: np.random.Generator) -> list[Run]:
@@ -161,7 +175,7 @@ class CountProblem(Problem):
     def expect(self, run: Run) -> np.ndarray:
         """The objective, and then the activations' update: one pass gives both."""
         activations, components = run.family
-        sums, logs = np.append(0, activations), np.empty(len(activations))
+        sums, logs = np.concatenate([ZERO, activations.ravel()]), np.empty(len(activations))
         self.rows.update(sums[1:].reshape(-1, self.K), components, self.workers, logs=logs)
         sums[0] = self.weights @ (logs + self.rows.log_prior(activations)) - self.constant
         sums[0] += self.columns.log_prior(components).sum()

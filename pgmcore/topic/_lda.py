@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -29,9 +30,11 @@ from pgmcore.exceptions import ImpossibleEvidenceError
 from pgmcore.topic._corpus import (
     count_tokens,
     read_counts,
+    recorded,
     require_room,
     require_topics_fit,
     roughly_filled,
+    shuffled,
     total_weight,
     weighed,
 )
@@ -42,6 +45,7 @@ from pgmcore.topic._variational import Batch, MeanField, Posterior, batches
 METHODS = ("batch", "online", "gibbs")
 PRIOR_RANGE = 1e-8, 1e8
 START_DRAWS = 2e8
+STREAM_SWEEPS = 100  # over the first piece of a stream
 
 
 def check_components(value: ArrayLike, shape: tuple[int | None, int | None]) -> np.ndarray:
@@ -211,6 +215,8 @@ class LatentDirichletAllocation(
             mean_field = self._mean_field(workers, fitted=not is_first)
             if is_first:
                 topics, step, seen = self._start(counts.shape[1]), 1, 0.0
+                if recorded(counts).count_nonzero():
+                    topics += self._head_start(counts, weights, mean_field, STREAM_SWEEPS)
             else:
                 topics, step, seen = self._topics.copy(), self.n_batch_iter_, self.n_documents_seen_
             seen += total_weight(counts, weights)
@@ -305,7 +311,7 @@ class LatentDirichletAllocation(
         counts = repeat_documents(counts, weights, rng)
         chain = Chain(counts, int(self.n_components), model.alpha, model.eta, rng)
         schedule.run(
-            lambda: chain.sweep(model.workers), chain.log_joint, counts.sum(), self.verbose
+            partial(chain.sweep, model.workers), chain.log_joint, counts.sum(), self.verbose
         )
         return chain.word_counts() + model.eta, schedule.n_iter
 
@@ -313,12 +319,15 @@ class LatentDirichletAllocation(
         self, counts: csr_array, weights: np.ndarray | None, model: MeanField, schedule: Schedule
     ) -> tuple[np.ndarray, int]:
         is_online, total = self.learning_method == "online", total_weight(counts, weights)
-        parts = self._batches(counts, weights) if is_online else [Batch(counts, weights)]
+        if is_online:
+            parts = self._batches(*shuffled(counts, weights, check_random_state(self.random_state)))
+        else:
+            parts = [Batch(counts, weights)]
         topics, bound = self._start(counts.shape[1]), 0.0
         topics += self._head_start(counts, weights, model, schedule.max_iter)
         scored = topics if is_online else np.empty_like(topics)  # what `bound` was found with
 
-        def iterate() -> None:
+        def iterate(_: int) -> None:
             nonlocal bound
             if is_online:
                 step = 1 + schedule.n_iter * len(parts)
@@ -362,8 +371,7 @@ class LatentDirichletAllocation(
         part = sketch(counts, weights, int(self.n_components), rng)
         chain = Chain(part, int(self.n_components), model.alpha, model.eta, rng)
         n_tokens = max(part.sum(), 1)
-        for _ in range(min(n_sweeps, SWEEPS, int(START_DRAWS / n_tokens))):
-            chain.sweep(model.workers)
+        chain.sweep(model.workers, min(n_sweeps, SWEEPS, int(START_DRAWS / n_tokens)))
         return chain.word_counts() * (count_tokens(counts, weights) / n_tokens)
 
     def _mean_field(self, workers: Workers, fitted: bool = False) -> MeanField:

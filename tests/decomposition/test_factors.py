@@ -10,6 +10,7 @@ from scipy.stats import multivariate_normal
 
 from pgmcore.decomposition import FactorAnalysis, ProbabilisticPCA
 from pgmcore.families import FactorAnalyzer, Gaussian
+from pgmcore.families._loadings import PRECISE, dominant
 from pgmcore.mixture import Mixture
 
 
@@ -136,3 +137,41 @@ def test_fixing_a_parameter_at_its_peak_gives_the_peak(rng, name):
     assert_allclose(model.family_.covariances_, free.covariances_, atol=1e-3)
     known = FactorAnalyzer.from_params(free.means_, free.loadings_, free.noise_)
     assert_allclose(known.score_samples(X), free.score_samples(X))
+
+
+@pytest.mark.parametrize("third", [100, 1.01, 0])
+def test_subspace_iteration_finds_the_strongest_axes_or_gives_up(rng, third):
+    left, right = (np.linalg.qr(rng.normal(size=(n, 9)))[0] for n in (210, 250))
+    values = np.r_[900, 500, third, np.linspace(1, 0.5, 6) * (third > 0)]
+    units = rng.uniform(1, 9, 250)
+    for near in (None, right[:, [0, 1, 3]]):
+        axes = dominant(left * values @ right.T * units, 3, units, near, PRECISE)
+        assert axes is not None or near is not None or third < 2
+        if axes is not None:
+            assert_allclose(abs(right[:, :3].T @ axes), np.eye(3), atol=1e-9)
+
+
+@pytest.mark.parametrize("kind", [FactorAnalysis, ProbabilisticPCA])
+@pytest.mark.parametrize("k", [2, 3])
+def test_subspace_iteration_does_not_change_a_fit(rng, monkeypatch, kind, k):
+    X = make(rng, 140, 300)
+    quick = kind(k).fit(X)
+    monkeypatch.setattr("pgmcore.families._loadings.MOST_GRAM", 1000)
+    exact = kind(k).fit(X)
+    assert_allclose(quick.components_, exact.components_, atol=1e-6)
+    assert_allclose(quick.noise_variance_, exact.noise_variance_, 1e-6)
+
+
+@pytest.mark.parametrize(("origin", "least"), [(0, 0.5), (1e9, 0.5), (0, 1e-7)])
+def test_complete_rows_follow_the_dense_covariance(rng, origin, least):
+    loadings, noise = rng.normal(size=(2, 6)), np.linspace(least, 1, 6)
+    model = FactorAnalysis.from_params(mean=[origin] * 6, components=loadings, noise_variance=noise)
+    covariance, X = loadings.T @ loadings + np.diag(noise), model.sample(12_000, random_state=0)
+    precision, gaps = np.linalg.inv(covariance), X - origin
+    assert_allclose(model.get_covariance(), covariance)
+    assert_allclose(model.get_precision(), precision, atol=1e-12)
+    assert_allclose(model.transform(X), gaps @ precision @ loadings.T, atol=1e-12 / least)
+    assert_allclose(model.score_samples(X), multivariate_normal(cov=covariance).logpdf(gaps))
+    weights = rng.exponential(size=len(X))
+    fit = ProbabilisticPCA(5).fit(X, sample_weight=weights)
+    assert_allclose(fit.get_covariance(), np.cov(gaps.T, ddof=0, aweights=weights), atol=1e-11)
