@@ -34,7 +34,7 @@ X86_LEVELS = {
 # whose padding depends on the instruction set.
 SCALAR = {
     "arena", "autoregression", "buckets", "clusters", "conditionals", "contexts", "cpu", "density",
-    "density_view", "discrete", "distance", "factorial", "factorization", "gathers", "graph",
+    "density_view", "discrete", "distance", "factorial", "gathers", "graph",
     "mean_field", "metropolis", "nuts", "ordering", "paths", "search", "slice", "topic_gibbs",
     "trws", "bugs_arrays", "bugs_conjugate", "bugs_functions", "bugs_laws", "bugs_links",
     "bugs_updates",

@@ -2,9 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 import numpy as np
 
 GOLDEN = (5**0.5 - 1) / 2
+CACHED_CELLS = 1 << 16
+
+
+def blocks(n_rows: int, width: int, least: int = 64) -> Iterator[slice]:
+    """Runs of rows whose temporary arrays, of this width, stay near the cache."""
+    size = max(least, CACHED_CELLS // max(width, 1))
+    return (slice(start, start + size) for start in range(0, n_rows, size))
 
 
 def log(probabilities: np.ndarray) -> np.ndarray:

@@ -9,6 +9,8 @@ from typing import Any, TypeAlias, TypeGuard
 import numpy as np
 from numpy.typing import ArrayLike
 
+from pgmcore.exceptions import IntractableError
+
 Seed: TypeAlias = "int | np.random.Generator | np.random.RandomState | None"
 Shape: TypeAlias = tuple[int | None, ...]
 
@@ -172,3 +174,11 @@ def check_labels(labels: ArrayLike, n_rows: int, K: int) -> np.ndarray | None:
     if known.shape != (n_rows,):
         raise ValueError(f"labels needs one for each row, so shape ({n_rows},); got {known.shape}.")
     return known.astype(np.int32) if known.max() >= 0 else None
+
+
+def require_room(size: float, what: str, way_out: str, most: int = 5 * 10**8) -> None:
+    """Refuse an array before it is allocated."""
+    if size > most:
+        raise IntractableError(
+            f"{what} would hold {size:,.0f} numbers; the limit is {most:,}. {way_out}"
+        )

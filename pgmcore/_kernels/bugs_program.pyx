@@ -548,7 +548,8 @@ cdef class Program:
         require(len(rows) == len(out), "the rows")
         with nogil:
             for i in range(rows.shape[0]):
-                store(self.frame.v, &given, 0, rows.shape[1], &rows[i, 0])
+                if rows.shape[1]:
+                    store(self.frame.v, &given, 0, rows.shape[1], &rows[i, 0])
                 self.run(POINTWISE)
                 for j in range(out.shape[1]):
                     out[i, j] = self.frame.v[slot(&wanted, j, 0)]

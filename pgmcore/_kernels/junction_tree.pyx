@@ -66,8 +66,8 @@ cdef class Propagation:
         cdef double[::1] messages = np.empty(<intp> tree.n_messages * self.n_sets + 1)
         cdef intp p, cells = 0, places = 0, widest = 0
         self.inputs, self.messages = (unary, tables, messages), &messages[0]
-        self.values[UNARY], self.values[FACTOR] = &unary[0, 0], &tables[0]
-        self.values[MESSAGE] = self.messages
+        self.values[UNARY], self.values[MESSAGE] = &unary[0, 0], self.messages
+        self.values[FACTOR] = &tables[0] if len(tables) else NULL
         for p in range(tree.n_buckets):
             self.find_chunk(tree.buckets + p)
             cells = max(cells, self.graph.sizes[tree.buckets[p].variable] * self.stride)

@@ -224,10 +224,11 @@ cdef class SparseEmission(Emission):
             return
         for i in range(block.n):
             offsets = &self.columns.offsets[block.rows[i]]
-            prefetch(&self.columns.values[offsets[0]])
-            prefetch(&self.columns.values[offsets[1]])
-            prefetch(&self.columns.columns[offsets[0]])
-            prefetch(&self.columns.columns[offsets[1]])
+            if offsets[0] < offsets[1]:
+                prefetch(&self.columns.values[offsets[0]])
+                prefetch(&self.columns.values[offsets[1] - 1])
+                prefetch(&self.columns.columns[offsets[0]])
+                prefetch(&self.columns.columns[offsets[1] - 1])
 
     cdef inline void fetch_ahead(self, Block* block, intp i, const double* table) noexcept nogil:
         # The rest of a later row, and the table's rows for its first entries.

@@ -13,7 +13,14 @@ from scipy.spatial.distance import cdist
 from sklearn.exceptions import ConvergenceWarning
 
 from pgmcore._arrays import spread_sample
-from pgmcore._checks import Seed, check_integer, check_random_state, check_real, check_sample_weight
+from pgmcore._checks import (
+    Seed,
+    check_integer,
+    check_random_state,
+    check_real,
+    check_sample_weight,
+    require_room,
+)
 from pgmcore._estimator import RowDensity
 from pgmcore._filling import draw_missing, impute
 from pgmcore._kernels.discrete import choose
@@ -22,7 +29,6 @@ from pgmcore.decomposition._base import (
     Decomposition,
     count_components,
     mean_of,
-    require_room,
     require_values,
     with_weight,
 )

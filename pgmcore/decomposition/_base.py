@@ -2,23 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
-from pgmcore._arrays import spread_sample
+from pgmcore._arrays import blocks, spread_sample
 from pgmcore._categories import show
-from pgmcore._checks import Seed, check_finite, check_integer, check_random_state
+from pgmcore._checks import Seed, check_finite, check_integer, check_random_state, require_room
 from pgmcore._em import Run
 from pgmcore._estimator import Estimator
 from pgmcore._frames import as_frame, refuse_dask
 from pgmcore._table import SERIAL, Table, read_table
-from pgmcore.exceptions import IntractableError
+from pgmcore._targets import require_same_length
 
-MOST_CELLS = 5 * 10**8
-BLOCK_CELLS = 1 << 16
 FLAT = 1e-11  # a variance of standardised columns below this is rounding
 
 
@@ -61,13 +59,6 @@ def count_components(wanted: Any, D: int) -> int:
     return D if wanted is None else int(wanted)
 
 
-def require_room(size: int, what: str, way_out: str) -> None:
-    if size > MOST_CELLS:
-        raise IntractableError(
-            f"{what} would hold {size:,} numbers, over {MOST_CELLS:,}. {way_out}"
-        )
-
-
 def with_weight(data: Table, weights: np.ndarray | None) -> tuple[Table, np.ndarray]:
     """The rows that count, and their weights."""
     if weights is None or weights.all():
@@ -83,10 +74,7 @@ def read_second(y: Any, n_rows: int) -> Table:
         numbers = table.numeric()
     except ValueError as error:
         raise ValueError(f"In y: {str(error).replace('X ', 'it ', 1)}") from None
-    if len(table) != n_rows:
-        raise ValueError(
-            f"X has {n_rows} rows, but y has {len(table)}: inconsistent numbers of samples."
-        )
+    require_same_length(n_rows, len(table))
     numbers.backend = table.backend
     return numbers
 
@@ -99,12 +87,6 @@ def require_values(data: Table) -> None:
 def name_columns(names: Sequence[Hashable], chosen: np.ndarray) -> str:
     own = [names[c] for c in np.flatnonzero(chosen).tolist()]
     return f"column{'s' * (len(own) > 1)} {show(own)}"
-
-
-def blocks(n: int, width: int) -> Iterator[slice]:
-    """Runs of rows whose temporary arrays, of this width, stay near the cache."""
-    size = max(64, BLOCK_CELLS // width)
-    return (slice(start, start + size) for start in range(0, n, size))
 
 
 def by_blocks(data: Table, width: int, task: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:

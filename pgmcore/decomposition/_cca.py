@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from sklearn.utils import Tags
 
 from pgmcore._arrays import weighted_total
-from pgmcore._checks import Seed, check_integer, check_sample_weight
+from pgmcore._checks import Seed, check_integer, check_sample_weight, require_room
 from pgmcore._table import Table
 from pgmcore._threads import Workers
 from pgmcore.decomposition._base import (
@@ -18,7 +18,6 @@ from pgmcore.decomposition._base import (
     Decomposition,
     project,
     read_second,
-    require_room,
     require_values,
     standard_axes,
     too_flat,

@@ -15,6 +15,7 @@ from pgmcore._checks import (
     check_sample_weight,
     check_squarable,
     is_auto,
+    require_room,
 )
 from pgmcore._em import MixtureProblem, Problem, Run
 from pgmcore._em.driver import Settings, optimize
@@ -32,7 +33,6 @@ from pgmcore.decomposition._base import (
     moments_of,
     name_columns,
     project,
-    require_room,
     require_values,
     with_weight,
 )

@@ -1,23 +1,22 @@
-"""Independent components by FastICA (Hyvärinen, 1999), with a density for each source."""
+"""Independent components: scikit-learn's FastICA, with a density for each source."""
 
 from __future__ import annotations
 
-import warnings
+from itertools import count
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import digamma, gammaln, zeta
-from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags
 
+from pgmcore._arrays import blocks
 from pgmcore._checks import Seed, check_integer, check_random_state, check_real, check_sample_weight
 from pgmcore._estimator import RowDensity
 from pgmcore._table import SERIAL, Table
 from pgmcore.decomposition._base import (
     FLAT,
     Decomposition,
-    blocks,
     by_blocks,
     count_components,
     moments_of,
@@ -104,25 +103,23 @@ class ICA(RowDensity, Decomposition):
 
     def _rotate(self, white: np.ndarray, shares: np.ndarray) -> tuple[np.ndarray, int]:
         """The rotation of `white`, as [direction, row], at which log cosh is most extreme."""
+        from sklearn.decomposition import FastICA
+
+        def log_cosh(sources: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            slopes = np.tanh(sources)
+            weighted = slopes * weights
+            bends = 1 - np.einsum("ki,ki->k", weighted, slopes) / len(weights)
+            if next(steps) >= WHOLE_STEPS:
+                bends += bends - np.einsum("ki,ki->k", weighted, sources) / len(weights)
+            return weighted, bends
+
         max_iter, tol = check_integer("max_iter", self.max_iter, 1), check_real("tol", self.tol)
-        k, rng = len(white), check_random_state(self.random_state)
-        rotation = nearest_rotation(rng.standard_normal((k, k)))
-        for n_iter in range(1, max_iter + 1):
-            pulls, bends = np.zeros((k, k)), np.ones(k)
-            for rows in blocks(len(shares), 2 * k):
-                slopes = np.tanh(rotation @ white[:, rows])
-                weighted = slopes * shares[rows]
-                pulls += weighted @ white[:, rows].T
-                bends -= np.einsum("ki,ki->k", weighted, slopes)
-            if n_iter > WHOLE_STEPS:
-                bends += bends - (pulls * rotation).sum(axis=1)
-            rotation, old = nearest_rotation(pulls - bends[:, None] * rotation), rotation
-            if abs(abs((rotation * old).sum(axis=1)) - 1).max() < tol:
-                return rotation, n_iter
-        if tol:
-            message = f"ICA did not converge in {max_iter} iterations. Raise max_iter or tol."
-            warnings.warn(message, ConvergenceWarning, stacklevel=3)
-        return rotation, max_iter
+        start = check_random_state(self.random_state).standard_normal((len(white),) * 2)
+        if len(start) == 1:
+            return np.eye(1), 1
+        steps, weights = count(), shares * len(shares)
+        solver = FastICA(whiten=False, fun=log_cosh, max_iter=max_iter, tol=tol, w_init=start)
+        return solver.fit(white.T).components_, solver.n_iter_
 
     @property
     def components_(self) -> np.ndarray:
@@ -178,11 +175,6 @@ def complete(table: Table) -> Table:
 
 def log_peak(shape: Any, scale: Any) -> Any:
     return -np.log(2 * scale) - gammaln(1 + 1 / shape)
-
-
-def nearest_rotation(matrix: np.ndarray) -> np.ndarray:
-    left, _, right = np.linalg.svd(matrix)
-    return left @ right
 
 
 def fit_sources(sources: np.ndarray, shares: np.ndarray) -> tuple[np.ndarray, ...]:

@@ -12,10 +12,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pgmcore._arrays import blocks
+from pgmcore._checks import require_room
 from pgmcore._em import Problem, Run
 from pgmcore._kernels.factorization import solve_each
 from pgmcore._table import Table
-from pgmcore.decomposition._base import blocks, require_room
 from pgmcore.families._loadings import signed
 
 

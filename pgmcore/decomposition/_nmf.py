@@ -20,7 +20,14 @@ from sklearn.utils import Tags
 from sklearn.utils.extmath import randomized_svd
 
 from pgmcore._arrays import log, ratio
-from pgmcore._checks import Seed, check_integer, check_random_state, check_real, check_sample_weight
+from pgmcore._checks import (
+    Seed,
+    check_integer,
+    check_random_state,
+    check_real,
+    check_sample_weight,
+    require_room,
+)
 from pgmcore._em import Problem, Run
 from pgmcore._em.driver import Settings, optimize
 from pgmcore._estimator import RowDensity
@@ -28,7 +35,7 @@ from pgmcore._filling import find_holes, gappy_rows, merge
 from pgmcore._kernels.factorization import share_counts
 from pgmcore._table import Table
 from pgmcore._threads import Workers, split
-from pgmcore.decomposition._base import Decomposition, keep_history, require_room, with_weight
+from pgmcore.decomposition._base import Decomposition, keep_history, with_weight
 
 ZERO = np.zeros(1)
 BLEND = 0.1  # of a random start in the spectral one, as EM can never leave a zero

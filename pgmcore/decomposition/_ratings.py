@@ -20,6 +20,7 @@ from pgmcore._checks import (
     check_random_state,
     check_real,
     check_sample_weight,
+    require_room,
 )
 from pgmcore._em import Run
 from pgmcore._em.driver import Settings, optimize
@@ -27,7 +28,7 @@ from pgmcore._estimator import Estimator
 from pgmcore._table import SERIAL, Table
 from pgmcore._targets import read_response
 from pgmcore._threads import Workers
-from pgmcore.decomposition._base import keep_history, mean_of, require_room
+from pgmcore.decomposition._base import keep_history, mean_of
 from pgmcore.decomposition._bilinear import BilinearProblem, Chain, State
 from pgmcore.decomposition._triples import Cells, Design, with_dates_as_days
 from pgmcore.mcmc import Trace

@@ -90,7 +90,7 @@ def dominant(
             break
         turn = turn[:, ::-1]
         image = ((turn / values[::-1]).T @ across).T
-        misfit = np.linalg.norm(image - axes @ turn)
+        misfit = float(np.linalg.norm(image - axes @ turn))
         if misfit * (misfit / last if step > 1 else 1) < tol:  # that of the next axes
             return np.linalg.qr(image)[0]
         if step > 1 and misfit > last / 8:

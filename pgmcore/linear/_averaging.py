@@ -12,7 +12,7 @@ from numpy.polynomial.hermite_e import hermegauss
 from scipy import linalg, stats
 from scipy.special import log_ndtr, log_softmax, logsumexp, ndtri
 
-from pgmcore.linear._matrices import blocks
+from pgmcore._arrays import blocks
 
 N_POINTS = 1024
 HERMITE_NODES = {0.01: 3, 0.1: 5, 1.0: 20}  # by the most variance for which they give six digits
@@ -112,7 +112,7 @@ def averaged(
     is_vast = abs(moves).max() * abs(points).sum(axis=0).max() > 300
     moves = np.dstack([moves, means - means.max(axis=0)])
     points = np.vstack([points, np.ones(len(weights))])
-    for own in blocks(len(roots), C * len(weights)):
+    for own in blocks(len(roots), C * len(weights), 1):
         logits = (moves[:, own].reshape(-1, C) @ points).reshape(C, -1, len(weights))
         if is_vast:
             logits -= logits.max(axis=0)

@@ -12,11 +12,10 @@ from sklearn.base import RegressorMixin
 from sklearn.utils import Tags
 
 from pgmcore._arrays import weighted_total
-from pgmcore._checks import check_real, check_sample_weight, is_auto
+from pgmcore._checks import check_real, check_sample_weight, is_auto, require_room
 from pgmcore._estimator import Estimator
 from pgmcore._table import SERIAL, Table
 from pgmcore._targets import read_response
-from pgmcore.exceptions import IntractableError
 from pgmcore.families._predictors import MOST_CELLS, require_covariates
 from pgmcore.linear._matrices import centred
 
@@ -32,12 +31,9 @@ def check_positive_or_auto(name: str, value: Any) -> float | None:
     return None if is_auto(value) else check_real(f"{name}, unless 'auto',", value, 1e-300)
 
 
-def require_room(n_coefficients: int) -> None:
-    if n_coefficients**2 > MOST_CELLS:
-        raise IntractableError(
-            f"The covariance of {n_coefficients:,} coefficients needs {n_coefficients**2:,} "
-            f"numbers; the limit is {MOST_CELLS:,}. Use fewer columns."
-        )
+def require_few(n_coefficients: int) -> None:
+    what = f"The covariance of {n_coefficients:,} coefficients"
+    require_room(n_coefficients**2, what, "Use fewer columns.", MOST_CELLS)
 
 
 def covariates(table: Table, needed: np.ndarray | None = None) -> np.ndarray:

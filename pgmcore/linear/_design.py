@@ -15,7 +15,7 @@ from pgmcore._checks import check_ordered, is_whole
 from pgmcore._frames import label_array
 from pgmcore._table import Table
 from pgmcore.families._predictors import require_covariates
-from pgmcore.linear._base import require_room
+from pgmcore.linear._base import require_few
 
 
 @dataclass(frozen=True)
@@ -81,7 +81,7 @@ class Design:
             require_covariates(table.select(covariates), len(covariates), used)
         categories = {c: levels_in(rows, [c])[0] for c in covariates if c in table.labels}
         design = cls(fixed, groupings, categories)
-        require_room(design.width(fixed))
+        require_few(design.width(fixed))
         return design
 
     def width(self, columns: list[int]) -> int:

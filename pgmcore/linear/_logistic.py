@@ -19,6 +19,7 @@ from scipy.special import log_softmax, softmax
 from sklearn.base import ClassifierMixin
 from sklearn.exceptions import ConvergenceWarning
 
+from pgmcore._arrays import blocks
 from pgmcore._checks import Seed, check_integer, check_random_state
 from pgmcore._kernels.discrete import choose
 from pgmcore._table import SERIAL
@@ -29,10 +30,10 @@ from pgmcore.linear._base import (
     check_flag,
     check_positive_or_auto,
     covariates,
-    require_room,
+    require_few,
     weights_of,
 )
-from pgmcore.linear._matrices import blocks, centred, doubts, lengths_of, spreads
+from pgmcore.linear._matrices import centred, doubts, lengths_of, spreads
 
 TYPICAL_SLOPE = 2.5  # the mean of the exponential prior on the coefficients' standard deviation
 
@@ -178,7 +179,7 @@ class BayesianLogisticRegression(ClassifierMixin, Conditional):
         if len(classes) < 2:
             raise ValueError(f"y needs two or more classes, but has one class: {classes.item()!r}.")
         M, F = len(classes) - 1, rows.shape[1] + 1
-        require_room(M * F)
+        require_few(M * F)
 
         centre, rows = centred(rows, weights) if has_intercept else (np.zeros(F - 1), rows)
         scales = np.ones(F)

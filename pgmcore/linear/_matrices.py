@@ -2,19 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-
 import numpy as np
 from scipy.linalg import lapack
 
-BLOCK_CELLS = 1 << 16
+from pgmcore._arrays import blocks
+
 MOST_CONDITION = 300  # of scaled columns, in the 1-norm, whose products may stand for them
-
-
-def blocks(n_rows: int, width: int, least: int = 1) -> Iterator[slice]:
-    """Runs of rows that stay in cache."""
-    size = max(least, BLOCK_CELLS // max(width, 1))
-    return (slice(start, start + size) for start in range(0, n_rows, size))
 
 
 def centred(rows: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

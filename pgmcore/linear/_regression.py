@@ -19,6 +19,7 @@ from scipy.optimize import brentq
 from scipy.special import gammaln
 from sklearn.linear_model import lasso_path
 
+from pgmcore._arrays import blocks
 from pgmcore._checks import Seed, check_choice, check_integer, check_random_state
 from pgmcore._table import SERIAL, Table
 from pgmcore._targets import read_response
@@ -27,10 +28,10 @@ from pgmcore.linear._base import (
     check_flag,
     check_positive_or_auto,
     covariates,
-    require_room,
+    require_few,
     weights_of,
 )
-from pgmcore.linear._matrices import blocks, centred, doubts, lengths_of, triangle
+from pgmcore.linear._matrices import centred, doubts, lengths_of, triangle
 
 ROUNDING = 1e-14  # of the largest singular value, or of the length of y
 
@@ -222,7 +223,7 @@ class BayesianLinearRegression(Regressor):
         return rng.normal(intercepts[0] + rows @ coefficients[0], np.sqrt(variances[0]))
 
     def _count(self, table: Table, y: Any, sample_weight: ArrayLike | None) -> Moments:
-        require_room(len(table.names))
+        require_few(len(table.names))
         y = read_response(y, len(table))
         weights = weights_of(sample_weight, ~np.isnan(y))
         used = weights > 0

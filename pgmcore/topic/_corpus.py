@@ -8,11 +8,10 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from pgmcore._arrays import ratio, weighted_total
+from pgmcore._checks import require_room
 from pgmcore._table import Table
 from pgmcore._threads import task_count
-from pgmcore.exceptions import IntractableError
 
-MOST_CELLS = 2**29
 VARIATIONAL = "Use learning_method='batch' or 'online'."
 
 
@@ -82,17 +81,10 @@ def count_tokens(counts: csr_array, weights: np.ndarray | None) -> float:
     return total
 
 
-def require_room(size: float, what: str, way_out: str) -> None:
-    if size > MOST_CELLS:
-        raise IntractableError(
-            f"This needs {size:.3g} {what}; the limit is {MOST_CELLS:,}. {way_out}"
-        )
-
-
 def require_topics_fit(n_topics: int, n_documents: int, n_words: int) -> None:
     require_room(
         n_topics * (n_documents + n_words),
-        "numbers, one for each topic of each word and document",
+        "The topics of the words and documents",
         "Use fewer topics or words, or pass the documents in batches.",
     )
 

@@ -8,13 +8,13 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from pgmcore._arrays import offsets_of
+from pgmcore._checks import require_room
 from pgmcore._kernels.topic_gibbs import TopicSampler
 from pgmcore._threads import Workers
 from pgmcore.topic._corpus import (
     VARIATIONAL,
     count_tokens,
     even_edges,
-    require_room,
     require_topics_fit,
     total_weight,
 )
@@ -46,7 +46,7 @@ def repeat_documents(
                 "learning_method='gibbs' repeats each document by its weight, so sample_weight "
                 f"must be whole, but it holds {weights[weights % 1 > 0][0]:g}. {VARIATIONAL}"
             )
-        require_room(weights @ (counts.sum(axis=1) + 1), "tokens", VARIATIONAL)
+        require_room(weights @ (counts.sum(axis=1) + 1), "The list of tokens", VARIATIONAL)
     return draw_documents(counts, weights, int(total_weight(counts, weights)), rng)
 
 
@@ -82,7 +82,7 @@ class Chain:
         self, counts: csr_array, n_topics: int, alpha: float, eta: float, rng: np.random.Generator
     ) -> None:
         (n_documents, n_words), frequencies = counts.shape, counts.sum(axis=0)
-        require_room(frequencies.sum(), "tokens", VARIATIONAL)
+        require_room(frequencies.sum(), "The list of tokens", VARIATIONAL)
         require_topics_fit(n_topics, n_documents, n_words)
         self._n_parts = parts = count_parts(frequencies.sum(), n_documents, n_topics)
         self._n_sweeps = 0

@@ -23,6 +23,7 @@ from pgmcore._checks import (
     check_real,
     check_sample_weight,
     is_auto,
+    require_room,
 )
 from pgmcore._estimator import Estimator, RowDensity, counting_tags
 from pgmcore._threads import Workers
@@ -31,7 +32,6 @@ from pgmcore.topic._corpus import (
     count_tokens,
     read_counts,
     recorded,
-    require_room,
     require_topics_fit,
     roughly_filled,
     shuffled,
@@ -274,7 +274,7 @@ class LatentDirichletAllocation(
         if lengths.shape not in [(), (n,)]:
             raise ValueError(f"n_words must be a number or have shape ({n},); got {lengths.shape}.")
         size = n * (lengths.mean() + K + (V if self._backend else 0))
-        require_room(size, "numbers", "Draw fewer or shorter documents.")
+        require_room(size, "The sample", "Draw fewer or shorter documents.")
         rng = check_random_state(self.random_state if random_state is None else random_state)
         shares = rng.dirichlet(np.full(K, self.doc_topic_prior_), n)
         uses = rng.multinomial(lengths, shares).T
