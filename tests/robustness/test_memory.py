@@ -1,6 +1,7 @@
 """Repeated calls hold on to nothing. `benchmarks/leaks.py` repeats more calls, for longer."""
 
 import gc
+import sys
 import tracemalloc
 from contextlib import suppress
 
@@ -12,6 +13,13 @@ from tests.robustness.entries import FUNCTIONS, LATTICE, ask_engine
 REPEATS = 50
 
 
+def traced():
+    """The bytes in use, less those that Python's cache of attribute names holds."""
+    (getattr(sys, "_clear_internal_caches", None) or sys._clear_type_cache)()
+    gc.collect(1)
+    return tracemalloc.get_traced_memory()[0]
+
+
 def bytes_kept(call):
     """The least growth in three rounds: a cache stops growing, and a leak does not."""
     call()
@@ -19,12 +27,10 @@ def bytes_kept(call):
     tracemalloc.start()
     try:
         for _ in range(3):
-            gc.collect(1)
-            before = tracemalloc.get_traced_memory()[0]
+            before = traced()
             for _ in range(REPEATS):
                 call()
-            gc.collect(1)
-            growths.append(tracemalloc.get_traced_memory()[0] - before)
+            growths.append(traced() - before)
     finally:
         tracemalloc.stop()
     return min(growths) / REPEATS

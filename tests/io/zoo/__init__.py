@@ -2,11 +2,13 @@
 
 import inspect
 import pkgutil
+import warnings
 from functools import cache
 from importlib import import_module
 
 import numpy as np
 from sklearn import clone
+from sklearn.exceptions import ConvergenceWarning
 
 import pgmcore
 from tests.io.zoo.tables import Y
@@ -19,7 +21,8 @@ for module in pkgutil.iter_modules(__path__):
 @cache
 def fitted(name):
     model, X = MODELS[name]
-    return clone(model).fit(X, Y)
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # some are short
+        return clone(model).fit(X, Y)
 
 
 def answers(model, X):
