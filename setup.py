@@ -35,8 +35,8 @@ X86_LEVELS = {
 SCALAR = {
     "arena", "autoregression", "buckets", "clusters", "conditionals", "contexts", "cpu", "density",
     "density_view", "discrete", "distance", "factorial", "gathers", "graph",
-    "mean_field", "metropolis", "nuts", "ordering", "paths", "search", "slice", "topic_gibbs",
-    "trws", "bugs_arrays", "bugs_conjugate", "bugs_functions", "bugs_laws", "bugs_links",
+    "mean_field", "metropolis", "nuts", "ordering", "paths", "search", "slice", "small",
+    "topic_gibbs", "trws", "bugs_arrays", "bugs_conjugate", "bugs_functions", "bugs_laws", "bugs_links",
     "bugs_updates",
 }  # fmt: skip
 SUMS_IN_ANY_ORDER = ["-fassociative-math -fno-signed-zeros -fno-trapping-math"]

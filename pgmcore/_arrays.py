@@ -6,6 +6,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from pgmcore._kernels.small import jittered
+
 GOLDEN = (5**0.5 - 1) / 2
 CACHED_CELLS = 1 << 16
 
@@ -63,9 +65,7 @@ def spread_sample(
         rows = np.flatnonzero(weights)
         if weights.sum() <= limit or (weights % 1).any():
             return rows, weights[rows]
-    steps = np.arange(limit, dtype=float)
-    jitter = steps * GOLDEN + phase
-    positions = (steps + (jitter - np.floor(jitter))) / limit
+    positions = jittered(limit, GOLDEN, phase)
     if weights is None:
         total, rows = n, (positions * n).astype(np.intp)
     else:

@@ -9,6 +9,7 @@ from typing import Any, TypeAlias, TypeGuard
 import numpy as np
 from numpy.typing import ArrayLike
 
+from pgmcore._kernels.small import extremes, worst_sum
 from pgmcore.exceptions import IntractableError
 
 Seed: TypeAlias = "int | np.random.Generator | np.random.RandomState | None"
@@ -88,7 +89,8 @@ def check_shape(name: str, value: ArrayLike, shape: Shape | None) -> np.ndarray:
 
 def check_finite(name: str, value: ArrayLike, shape: Shape | None) -> np.ndarray:
     array = check_shape(name, value, shape)
-    if not np.isfinite(array).all():
+    least, greatest = extremes(array)
+    if not (-np.inf < least and greatest < np.inf):
         raise ValueError(f"{name} must be finite, but {locate(name, array, ~np.isfinite(array))}.")
     return array
 
@@ -102,7 +104,7 @@ def check_squarable(name: str, value: ArrayLike, shape: Shape | None) -> np.ndar
 
 def check_non_negative(name: str, value: ArrayLike, shape: Shape | None) -> np.ndarray:
     array = check_finite(name, value, shape)
-    if array.size and array.min() < 0:
+    if extremes(array)[0] < 0:
         raise ValueError(f"{name} must not be negative, but {locate(name, array, array < 0)}.")
     return array
 
@@ -110,13 +112,12 @@ def check_non_negative(name: str, value: ArrayLike, shape: Shape | None) -> np.n
 def check_probabilities(name: str, value: ArrayLike, shape: Shape) -> np.ndarray:
     """Distributions along the last axis. A sum that is off by more than rounding is rescaled."""
     array = check_non_negative(name, value, shape)
+    if array.size and worst_sum(array.reshape(-1, array.shape[-1])) <= 1e-14:
+        return array
     sums = array.sum(axis=-1)
-    errors = abs(sums - 1)
-    worst = errors.max()
-    if worst > SUM_TOLERANCE:
-        place = locate(name, sums, errors > SUM_TOLERANCE)
-        raise ValueError(f"{name} must sum to 1, but the sum of {place}.")
-    return array / sums[..., None] if worst > 1e-14 else array
+    if (wrong := abs(sums - 1) > SUM_TOLERANCE).any():
+        raise ValueError(f"{name} must sum to 1, but the sum of {locate(name, sums, wrong)}.")
+    return array / sums[..., None]
 
 
 def check_log_potentials(name: str, value: ArrayLike, shape: Shape | None) -> np.ndarray:

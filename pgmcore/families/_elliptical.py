@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from pgmcore._arrays import ratio, read_only
 from pgmcore._checks import check_choice, check_finite, check_real, is_auto, locate
-from pgmcore._kernels import gaussian_diagonal, gaussian_full
+from pgmcore._kernels import gaussian_diagonal, gaussian_full, small
 from pgmcore._table import Table
 from pgmcore.families._compiled import CompiledFamily
 from pgmcore.families._laws import whiteners_of
@@ -91,7 +91,7 @@ class Elliptical(CompiledFamily):
             if (failed := gaussian_full.whiten(covariances, whiteners)) >= 0:
                 return failed
             self._whiteners = whiteners
-        elif not covariances.min() > 1e-300:
+        elif not small.extremes(np.ascontiguousarray(covariances))[0] > 1e-300:
             return int(np.argmin(covariances.min(axis=1)))
         self._covariances = covariances
         return -1
@@ -116,13 +116,13 @@ class Elliptical(CompiledFamily):
         data, K = self._encode(table), self.n_components_
         medians, variances, spreads, self._has_scale = describe_columns(data, weights)
         if is_auto(self.reg_covar):
-            self._floor = FLOOR * spreads**2
+            self._floor = FLOOR * (spreads * spreads)
         else:
             self._floor = np.full(len(medians), check_real("reg_covar", self.reg_covar))
-        self._means = np.repeat(medians[None], K, axis=0)
+        self._means = medians[None].repeat(K, 0)
         rough = np.diag(variances) if kind in ("full", "tied") else variances
         rough = variances.mean(keepdims=True) if kind == "spherical" else rough
-        if self._set_covariances(np.repeat(rough[None], 1 if kind == "tied" else K, axis=0)) >= 0:
+        if self._set_covariances(rough[None].repeat(1 if kind == "tied" else K, 0)) >= 0:
             name = data.names[int(np.argmin(variances))]
             raise ValueError(f"Column {name!r} varies too little to square; rescale it.")
         return data
@@ -229,7 +229,7 @@ class Elliptical(CompiledFamily):
     def _is_collapsed(self, weights: np.ndarray) -> bool:
         if not is_auto(self.reg_covar) or self._parameters[1] in self._fixed:
             return False
-        floored = self._floored_directions(self._covariances).max()
+        floored = small.extremes(self._floored_directions(self._covariances))[1]
         if floored < 0.5:
             return False
         # Directions in which the data itself is flat are no fault of a component's.

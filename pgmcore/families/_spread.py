@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from pgmcore._arrays import spread_sample
+from pgmcore._kernels import small
 from pgmcore._table import Table
 
 
@@ -21,26 +22,18 @@ def describe_columns(data: Table, weights: np.ndarray | None) -> tuple[np.ndarra
     """
     rows, shares = spread_sample(len(data), weights, sample_size(2**19, len(data.names), 64))
     sample = data.floats(rows)
-    if weights is None and not data.has_missing:
-        ordered = np.sort(sample, axis=0)
-        positions = [(tenth * len(ordered) - 1) // 10 for tenth in range(1, 10)]
-        deciles, extent = ordered[positions], ordered[-1] - ordered[0]
+    if weights is None:
+        found = small.deciles(np.sort(sample, axis=0), None)
     else:
         order = np.argsort(sample, axis=0)
-        ordered = np.take_along_axis(sample, order, axis=0)
-        cumulative = np.cumsum(np.where(np.isnan(ordered), 0, shares[order]), axis=0)
-        levels = np.arange(1, 10)[:, None, None] * (0.1 - 1e-12) * cumulative[-1]
-        deciles = np.take_along_axis(ordered, (cumulative < levels).sum(axis=1), axis=0)
-        extent = np.fmax.reduce(ordered, axis=0) - ordered[0]
+        found = small.deciles(np.take_along_axis(sample, order, axis=0), shares[order])
+    medians, extents = found[0], found[1]
+    if not small.extremes(extents)[0] > 0:
         # A column may be so patchy that the sample has none of it.
-        deciles = np.where(np.isnan(deciles), np.nan_to_num(data.highest(), neginf=0), deciles)
-    gaps = deciles[1:] - deciles[:-1]
-    if not (varies := extent > 0).all():
-        extent[~varies] = reach(data, weights, np.flatnonzero(~varies), deciles[4])
-    varies = extent > 0
-    extent = np.where(varies, extent, 1.0)
-    spreads = np.minimum(4 * np.where(gaps > 0, gaps, np.inf).min(axis=0), extent)
-    return deciles[4], np.maximum(0.4 * (deciles[8] - deciles[0]), spreads) ** 2, spreads, varies
+        medians = np.where(np.isnan(medians), np.nan_to_num(data.highest(), neginf=0), medians)
+        flat = np.flatnonzero(~(extents > 0))
+        extents[flat] = reach(data, weights, flat, medians)
+    return medians, *small.spreads(extents, found[2], found[3])
 
 
 def reach(

@@ -208,7 +208,7 @@ def test_bad_input_leaves_the_model(arguments, counts, weights, message):
 
 
 def test_huge_work_is_refused():
-    with pytest.raises(IntractableError, match="1e\\+12 tokens"):
+    with pytest.raises(IntractableError, match="tokens would hold 1,000,000,000,000"):
         LDA(learning_method="gibbs").fit([[1e12]])
     with pytest.raises(IntractableError, match="fewer topics"):
         LDA(10**7).partial_fit(X)
