@@ -33,11 +33,11 @@ X86_LEVELS = {
 # Scalar code gains nothing from wider vectors, so it is built once. It must not make a Block,
 # whose padding depends on the instruction set.
 SCALAR = {
-    "arena", "autoregression", "buckets", "clusters", "conditionals", "contexts", "cpu", "density",
-    "density_view", "discrete", "distance", "factorial", "gathers", "graph",
+    "arena", "autoregression", "buckets", "bugs_arrays", "bugs_conjugate", "bugs_functions",
+    "bugs_laws", "bugs_links", "bugs_updates", "clusters", "conditionals", "contexts", "cpu",
+    "density", "density_view", "discrete", "distance", "factorial", "gathers", "graph",
     "mean_field", "metropolis", "nuts", "ordering", "paths", "search", "slice", "small",
-    "topic_gibbs", "trws", "bugs_arrays", "bugs_conjugate", "bugs_functions", "bugs_laws", "bugs_links",
-    "bugs_updates",
+    "topic_gibbs", "trws",
 }  # fmt: skip
 SUMS_IN_ANY_ORDER = ["-fassociative-math -fno-signed-zeros -fno-trapping-math"]
 OWN_FLAGS = {

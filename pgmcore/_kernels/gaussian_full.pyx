@@ -22,7 +22,7 @@ from scipy.linalg.lapack import dpotrf, dtrtri
 
 cdef enum:
     SPARE = 4  # rows of scratch, after the block's own
-    LARGE = 128  # columns, from which LAPACK's blocked factorisation is faster
+    LARGE = 512  # columns, from which LAPACK gains more than its spinning threads cost ours
 
 
 cdef inline void add_squares(

@@ -68,12 +68,12 @@ def test_gaussians_leave_out_missing_cells(rng):
 
 
 def test_a_large_covariance_is_factorised_or_refused(rng):
-    X = rng.normal(size=(400, 131))
+    X = rng.normal(size=(1200, 515))
     mean, covariance = X.mean(axis=0), np.cov(X.T)
     found = Gaussian.from_params([mean], [covariance]).log_density(X)[:, 0]
     assert_allclose(found, stats.multivariate_normal(mean, covariance).logpdf(X))
     with pytest.raises(ValueError, match="component 1's is not"):
-        Gaussian.from_params([mean, mean], [covariance, covariance - np.eye(131)])
+        Gaussian.from_params([mean, mean], [covariance, covariance - np.eye(515)])
 
 
 def test_a_discriminant_of_few_rows_agrees_with_scikit_learn(rng):
