@@ -11,6 +11,7 @@ import os
 import resource
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 import dask.array as da
@@ -117,7 +118,8 @@ def parquet(client, gigabytes, parent):
 def speed(n):
     X, n_iter = on_workers(n, 4), 20
     local = X.compute()
-    threads, workers = (timed(lambda own=own: model(n_iter).fit(own)) for own in (local, X))
+    times = [[timed(partial(model(n_iter).fit, own)) for own in (local, X)] for _ in range(3)]
+    threads, workers = np.min(times, axis=0)
     print(
         f"In memory: {n:,} rows, {n_iter} iterations; two threads {threads:.2f} s, "
         f"two workers {workers:.2f} s: {threads / workers:.0%} of the local speed"
@@ -153,7 +155,7 @@ def main():
         Client(cluster) as client,
     ):
         per_read = parquet(client, arguments.gigabytes, arguments.folder)
-        per_row = speed(n)
+        per_row = [speed(own) for own in (n, 2 * n)][-1]
         few, many = (per_iteration(on_workers(20 * P, P), 8, components=1) for P in (2, 50))
         per_task = (many - few) / 48
         latency = max(few - 2 * per_task, 0)

@@ -117,8 +117,8 @@ def compute(tasks: Sequence[Any]) -> list[Any]:
 
 
 def tree(tasks: Sequence[Any], combine: Callable[[Any, Any], Any]) -> Sequence[Any]:
-    """Tasks that leave less to `merge`. Their shape depends only on the number of partitions."""
-    while len(tasks) > 1 and not isinstance(tasks[0], Later):
+    """Tasks that leave few results to `merge`. Their shape depends only on the number of partitions."""
+    while len(tasks) > FAN_IN and not isinstance(tasks[0], Later):
         groups = (tasks[start : start + FAN_IN] for start in range(0, len(tasks), FAN_IN))
         tasks = [task(merge, combine, *group) for group in groups]
     return tasks
