@@ -117,7 +117,7 @@ def compute(tasks: Sequence[Any]) -> list[Any]:
 
 
 def tree(tasks: Sequence[Any], combine: Callable[[Any, Any], Any]) -> Sequence[Any]:
-    """Tasks that leave few results to `merge`. Their shape depends only on the number of partitions."""
+    """Tasks that leave a few results to `merge`. Their shape depends only on how many there are."""
     while len(tasks) > FAN_IN and not isinstance(tasks[0], Later):
         groups = (tasks[start : start + FAN_IN] for start in range(0, len(tasks), FAN_IN))
         tasks = [task(merge, combine, *group) for group in groups]
