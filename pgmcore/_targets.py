@@ -77,9 +77,9 @@ def _distinct(y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     if y.dtype.kind in "iu" and y.min() >= 0 and (top := y.max()) < SHORT_RANGE:
         present = np.zeros(int(top) + 1, dtype=bool)
         present[y] = True
-        seen = np.flatnonzero(present).astype(y.dtype)
+        seen = present.nonzero()[0].astype(y.dtype)
         dtype = code_type(len(seen))
-        return seen, y.astype(dtype) if present.all() else (present.cumsum() - 1).astype(dtype)[y]
+        return seen, y.astype(dtype) if len(seen) > top else (present.cumsum() - 1).astype(dtype)[y]
     values, labels = read_objects(y, "y") if y.dtype == object else (y, None)
     if values.dtype.kind == "f" and not np.isfinite(values).all():
         raise ValueError(f"y is NaN, missing or infinite in row {np.isfinite(values).argmin()}.")

@@ -120,8 +120,9 @@ class Discriminant(NaiveBayes):
         self._check_settings()
         with Workers(self.n_jobs) as workers:
             table = self._read(X, workers) if earlier else self._read_first(X, workers)
-        data = copy.copy(table.numeric())
-        data.backend = None  # the names are this model's to check
+        if (data := table.numeric()).backend:
+            data = copy.copy(data)
+            data.backend = None  # the names are this model's to check
         weights = check_sample_weight(sample_weight, len(data))
         counter = copy.copy(
             earlier or NaiveBayes(Gaussian(self._covariance_type(data.has_missing)))

@@ -82,7 +82,7 @@ class Elliptical(CompiledFamily):
 
     def _variances(self) -> np.ndarray:
         variances = self._covariances if self._is_diagonal else self._covariances.diagonal(0, 1, 2)
-        return np.broadcast_to(variances, self._means.shape)
+        return variances + np.zeros(self._means.shape)
 
     def _set_covariances(self, covariances: np.ndarray) -> int:
         """Returns the first that is not positive definite, and then sets nothing; else -1."""
