@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 BUILD_INPUTS := setup.py pyproject.toml $(wildcard pgmcore/_kernels/*.pyx pgmcore/_kernels/*.pxd)
 
-.PHONY: demo test test-levels test-sanitized lint docs check-wheel bench gallery clean
+.PHONY: demo test test-levels test-sanitized lint docs check-wheel check-bench bench gallery clean
 
 demo: .venv/built
 	@$(BIN)/pgmcore demo
@@ -47,6 +47,9 @@ check-wheel: .venv/created
 	set -e; work=$$(mktemp -d); trap 'rm -rf "$$work"' EXIT; \
 	$(PYTHON) -m venv "$$work"; "$$work/bin/pip" install -q dist/*.whl; \
 	cd "$$work"; bin/pgmcore config; bin/pgmcore demo
+
+check-bench: .venv/has-bench
+	$(BIN)/asv check --python=same
 
 bench: .venv/has-bench
 	$(BIN)/asv machine --yes
