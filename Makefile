@@ -22,7 +22,7 @@ test-levels: .venv/has-test
 
 # The tests on a copy of the checkout, built with bounds checks and GCC's AddressSanitizer.
 test-sanitized: .venv/has-test
-	$(BIN)/pip install -q setuptools Cython
+	$(BIN)/pip install -q --upgrade setuptools Cython
 	mkdir -p build/sanitized/main; ln -sfn $(abspath ../shared) build/sanitized/shared
 	git ls-files -z | tar -c --null -T - | tar -x -C build/sanitized/main
 	cd build/sanitized/main; PGMCORE_SANITIZE=1 $(abspath $(BIN))/python setup.py -q build_ext --inplace
