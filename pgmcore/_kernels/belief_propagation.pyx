@@ -381,7 +381,7 @@ cdef class BinaryMaxima(Messages):
         cdef int32_t* queue = &out[1, 0]
         cdef intp root, v, u, link, cell, step, head = 0, tail = 0
         cdef const int32_t* scope
-        cdef const double* tables = &self.layout.tables[0]
+        cdef const double* tables = &self.layout.tables[0] if len(self.layout.tables) else NULL
         cdef double odds, pull
         for root in range(graph.n_variables):
             if states[root] == UNSEEN:

@@ -212,7 +212,7 @@ cdef class Propagation:
         cdef double[::1] separators = np.zeros(<intp> self.tree.n_messages * self.n_sets + 1)
         cdef intp lowest = max(self.tree.n_buckets - n_last, 0) if n_last else 0
         self.sums[UNARY], self.sums[MESSAGE] = &marginals[0, 0], &separators[0]
-        self.sums[FACTOR] = NULL if counts is None else &counts[0]
+        self.sums[FACTOR] = NULL if counts is None or not len(counts) else &counts[0]
         cdef const Bucket* bucket
         cdef intp p, at, i
         with nogil:

@@ -352,6 +352,8 @@ cdef class SparseEmission(Emission):
         self, intp count, const double* weights, intp start, intp stop, double* out
     ) noexcept nogil:
         # Add one row's entries, times its weights, to their columns' statistics.
+        if start == stop:
+            return
         cdef const double* values = &self.columns.values[0]
         cdef const int32_t* columns = &self.columns.columns[0]
         cdef intp k, entry, K = self.n_components
