@@ -8,12 +8,10 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import DensityMixin
 
-from pgmcore._arrays import weighted_total
 from pgmcore._checks import Seed, check_integer, check_random_state, check_real, check_sample_weight
 from pgmcore._em.driver import Settings, optimize
-from pgmcore._estimator import Estimator
+from pgmcore._estimator import Estimator, RowDensity
 from pgmcore._frames import make_output
 from pgmcore._table import Table as Data
 from pgmcore._threads import Workers
@@ -41,7 +39,7 @@ class NoGraphError(ValueError, AttributeError):
     """As an `AttributeError`, it lets `dir` and tab completion pass over `graph_`."""
 
 
-class BayesianNetwork(DensityMixin, Estimator):
+class BayesianNetwork(RowDensity, Estimator):
     """A directed model of a frame's columns: discrete, linear Gaussian, or both.
 
     Text, booleans, categories and whole numbers are discrete nodes, and other numbers continuous.
@@ -316,17 +314,6 @@ class BayesianNetwork(DensityMixin, Estimator):
         scores = self._model.split(rows, queries).totals()
         queries.warn_if_approximate("The score")
         return scores
-
-    def log_likelihood(self, X: Any, *, sample_weight: ArrayLike | None = None) -> float:
-        """The total log-probability of the rows."""
-        scores = self.score_samples(X)
-        return weighted_total(scores, check_sample_weight(sample_weight, len(scores)))[0]
-
-    def score(self, X: Any, y: object = None, *, sample_weight: ArrayLike | None = None) -> float:
-        """The mean log-probability per row."""
-        scores = self.score_samples(X)
-        total, n_rows = weighted_total(scores, check_sample_weight(sample_weight, len(scores)))
-        return total / n_rows
 
     def n_parameters(self) -> int:
         """The number of free parameters. Shared ones count once; fixed ones do not count."""
