@@ -8,6 +8,7 @@ pass begins again if the workers change.
 from __future__ import annotations
 
 import threading
+import time
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, suppress
 from typing import Any
@@ -23,6 +24,8 @@ class Held:
         self.futures = client.compute(list(tasks), optimize_graph=False)
         self.homes: list[str] = []
         self.threads: dict[str, int] = {}  # of the workers that the homes were chosen among
+        self.looked = 0.0  # when those were last asked for
+        self.last: list[Any] = []  # the futures of the latest pass
 
     def at_home(self, number: int) -> AbstractContextManager:
         import dask
@@ -32,13 +35,23 @@ class Held:
     def compute(self, make_tasks: Callable[[], Sequence[Any]]) -> list[Any]:
         while True:
             with self.lock:
-                while not self.homes or self.threads != self.client.nthreads():
+                while not self.homes or self.workers_changed():
                     self.settle()
                 workers, tasks = set(self.threads), make_tasks()
             futures = self.client.compute(list(tasks), optimize_graph=False)
+            # Dask sends messages in batches. Letting go of the last pass any sooner would start
+            # one, and this pass would wait for the next.
+            self.last = futures
             if self.finish(futures, workers):
                 return results_of(self.client.gather(futures))
             self.client.cancel(futures)
+            self.homes = []
+
+    def workers_changed(self) -> bool:
+        if time.monotonic() < self.looked + PATIENCE:
+            return False
+        self.looked = time.monotonic()
+        return self.threads != self.client.nthreads()
 
     def finish(self, futures: list[Any], needed: set[str]) -> bool:
         """Wait, unless one of these workers leaves first."""

@@ -21,9 +21,8 @@ class Mass(NamedTuple):
 
     @classmethod
     def of(cls, weights: np.ndarray) -> Mass:
-        return cls(
-            weights.sum(), int(np.count_nonzero(weights)), int(np.count_nonzero(weights % 1))
-        )
+        n_weighted, fractions = map(np.count_nonzero, (weights > 0, weights != np.floor(weights)))
+        return cls(weights.sum(), int(n_weighted), int(fractions))
 
     def is_kept_whole(self, limit: int) -> bool:
         return self.n_weighted <= limit and (self.total <= limit or self.fractions > 0)
@@ -59,6 +58,10 @@ def pick(
     """For each component, its rows at the marks or else all, and the weight before each row."""
     found = []
     for component, own in marks.items():
+        if own is not None and component is None and batch.weights is None:
+            chosen = np.minimum(own.astype(np.intp), len(batch) - 1)
+            found.append((batch.take(chosen), chosen.astype(float)))
+            continue
         weights = weights_of(batch, component)
         rows = np.flatnonzero(weights)
         ends = np.cumsum(weights[rows])
