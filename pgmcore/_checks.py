@@ -9,6 +9,7 @@ from typing import Any, TypeAlias, TypeGuard
 import numpy as np
 from numpy.typing import ArrayLike
 
+from pgmcore._kernels.columns import LARGEST
 from pgmcore._kernels.small import extremes, worst_sum
 from pgmcore.exceptions import IntractableError
 
@@ -97,8 +98,10 @@ def check_finite(name: str, value: ArrayLike, shape: Shape | None) -> np.ndarray
 
 def check_squarable(name: str, value: ArrayLike, shape: Shape | None) -> np.ndarray:
     array = check_finite(name, value, shape)
-    if (huge := abs(array) > 1e150).any():
-        raise ValueError(f"{name} must be within 1e150 of 0, but {locate(name, array, huge)}.")
+    if (huge := abs(array) > LARGEST).any():
+        raise ValueError(
+            f"{name} must be within {LARGEST:g} of 0, but {locate(name, array, huge)}."
+        )
     return array
 
 

@@ -12,6 +12,7 @@ from pgmcore._arrays import code_type
 from pgmcore._categories import SHORT_RANGE, show
 from pgmcore._checks import locate
 from pgmcore._frames import holds_integers, is_missing, label_array, read_objects
+from pgmcore._kernels.columns import LARGEST
 
 
 def require_same_length(n_rows: int, n_targets: int) -> None:
@@ -93,12 +94,15 @@ def read_response(y: Any, n_rows: int) -> np.ndarray:
     """Floats, with NaN for a missing one."""
     if y is None:
         raise ValueError("This regressor requires y to be passed, but the target y is None.")
-    y = column_or_1d(np.ma.filled(y.astype(float), np.nan) if np.ma.isMA(y) else y, warn=True)
+    if not (type(y) is np.ndarray and y.ndim == 1 and y.dtype.kind == "f"):
+        y = column_or_1d(np.ma.filled(y.astype(float), np.nan) if np.ma.isMA(y) else y, warn=True)
     require_same_length(n_rows, len(y))
     values, labels = (y, None) if y.dtype.kind in "fiub" else read_objects(y, "y")
     if labels is not None:
         raise ValueError(f"y must hold numbers, but holds {labels.tolist()[0]!r}.")
     values = values.astype(np.float64, copy=False)
-    if (huge := abs(values) > 1e150).any():
-        raise ValueError(f"y holds infinity or a value beyond 1e150: {locate('y', values, huge)}.")
+    if (huge := abs(values) > LARGEST).any():
+        raise ValueError(
+            f"y holds infinity or a value beyond {LARGEST:g}: {locate('y', values, huge)}."
+        )
     return values

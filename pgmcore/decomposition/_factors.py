@@ -36,12 +36,13 @@ from pgmcore.decomposition._base import (
     require_values,
     with_weight,
 )
-from pgmcore.decomposition._low_rank import HoledProblem, LowRank
+from pgmcore.decomposition._holes import HoledProblem
 from pgmcore.families import FactorAnalyzer, _loadings
 from pgmcore.families._base import Setting
 from pgmcore.families._columns import check_positive
 from pgmcore.families._elliptical import FLOOR
 from pgmcore.families._factors import check_min_noise, least_noise
+from pgmcore.families._low_rank import LowRank
 from pgmcore.families._spread import describe_columns
 
 # EM over the missing cells alone takes few iterations, but each costs their number cubed in a row.

@@ -20,6 +20,7 @@ from pgmcore._checks import (
     check_sample_weight,
     is_auto,
 )
+from pgmcore._table import Table
 from pgmcore._targets import encode_target
 from pgmcore._threads import Workers
 from pgmcore.discriminant_analysis._covariances import Moments, Shrinkage
@@ -33,6 +34,11 @@ Estimate = Callable[[bool], np.ndarray]
 def check_share(name: str, value: Any) -> None:
     if not isinstance(value, Real) or not 0 <= float(value) <= 1:
         raise ValueError(f"{name} must be a number from 0 to 1; got {value!r}.")
+
+
+def require_two(classes: np.ndarray) -> None:
+    if len(classes) < 2:
+        raise ValueError(f"y needs two or more classes, but has one class: {classes}.")
 
 
 class Discriminant(NaiveBayes):
@@ -53,7 +59,7 @@ class Discriminant(NaiveBayes):
 
     def fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Fit each class's Gaussian. A weight of two counts as the row twice."""
-        return self._fit(X, y, sample_weight, None, NaiveBayes.fit)
+        return self._fit(X, y, sample_weight, None, afresh=True)
 
     @available_if(lambda self: not self._needs_rows())
     def partial_fit(
@@ -67,11 +73,9 @@ class Discriminant(NaiveBayes):
 
         With complete rows this equals `fit`. It is absent if the shrinkage needs all rows at once.
         """
-
-        def add(counter: NaiveBayes, table: Any, y: ArrayLike, weights: Any) -> NaiveBayes:
-            return counter.partial_fit(table, y, classes, weights)
-
-        return self._fit(X, y, sample_weight, self._counter, add)
+        afresh = not self.__sklearn_is_fitted__()
+        classes = self._classes_of_batch(classes, afresh)
+        return self._fit(X, y, sample_weight, classes, afresh)
 
     def _takes_sparse(self) -> bool:
         return False
@@ -106,31 +110,34 @@ class Discriminant(NaiveBayes):
         if not priors.any():
             raise ValueError("priors must not all be zero.")
         if abs(priors.sum() - 1) > SUM_TOLERANCE:
-            warnings.warn("The priors do not sum to 1. Renormalizing.", UserWarning, stacklevel=4)
+            warnings.warn("The priors do not sum to 1. Renormalizing.", UserWarning, stacklevel=5)
         return priors / priors.sum()
 
     def _fit(
-        self,
-        X: Any,
-        y: ArrayLike,
-        sample_weight: ArrayLike | None,
-        earlier: NaiveBayes | None,
-        count: Callable[..., NaiveBayes],
+        self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None, classes: Any, afresh: bool
     ) -> Self:
         self._check_settings()
         with Workers(self.n_jobs) as workers:
-            table = self._read(X, workers) if earlier else self._read_first(X, workers)
+            table = self._read_first(X, workers) if afresh else self._read(X, workers)
         if (data := table.numeric()).backend:
             data = copy.copy(data)
             data.backend = None  # the names are this model's to check
-        weights = check_sample_weight(sample_weight, len(data))
+        self._add(data, y, check_sample_weight(sample_weight, len(data)), classes, afresh)
+        if afresh:
+            self._remember_table(table)
+        return self
+
+    def _counted(self) -> NaiveBayes | None:
+        """The counter of the rows so far."""
+        return self._counter
+
+    def _add(self, data: Table, y: Any, weights: Any, classes: Any, afresh: bool) -> None:
         counter = copy.copy(
-            earlier or NaiveBayes(Gaussian(self._covariance_type(data.has_missing)))
+            (None if afresh else self._counted())
+            or NaiveBayes(Gaussian(self._covariance_type(data.has_missing)))
         )
         counter.n_jobs = self.n_jobs
-        counter = count(counter, data, y, weights)
-        if len(counter.classes_) < 2:
-            raise ValueError(f"y needs two or more classes, but has one class: {counter.classes_}.")
+        require_two(counter._learn(data, y, classes, weights, afresh).classes_)
         assert isinstance(counter.family_, Gaussian)
         moments = Moments.of(counter.family_, counter.class_count_)
         shrinkage = Shrinkage(self.shrinkage, self.covariance_estimator, data, weights)
@@ -144,9 +151,6 @@ class Discriminant(NaiveBayes):
 
         self._adopt(counter, moments, estimate, self._priors(moments.shares))
         self.class_count_ = counter.class_count_
-        if earlier is None:
-            self._remember_table(table)
-        return self
 
     def _adopt(
         self, counter: NaiveBayes, moments: Moments, estimate: Estimate, priors: np.ndarray

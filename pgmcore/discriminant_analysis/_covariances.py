@@ -60,7 +60,8 @@ def pool(covariances: np.ndarray, shares: np.ndarray) -> np.ndarray:
 
 
 def scales_of(covariance: np.ndarray, otherwise: np.ndarray | float = 1.0) -> np.ndarray:
-    variances = covariance.diagonal()
+    """From a matrix, or its diagonal."""
+    variances = covariance.diagonal() if covariance.ndim == 2 else covariance
     return np.where(variances > 0, np.sqrt(abs(variances)), otherwise)
 
 
@@ -99,8 +100,12 @@ def are_thick(covariances: np.ndarray, tol: float) -> bool:
 
 def thicken(covariance: np.ndarray, flat: np.ndarray, scales: np.ndarray) -> np.ndarray:
     """Give a little variance to orthonormal axes in units of `scales`, and none to the rest."""
-    amount = max(THICKNESS, JITTER * (covariance.diagonal() / scales**2).sum())
+    amount = thickness(covariance.diagonal() / scales**2)
     return covariance + amount * (flat @ flat.T) * scales * scales[:, None]
+
+
+def thickness(variances: np.ndarray) -> float:
+    return max(THICKNESS, JITTER * variances.sum())
 
 
 def shrink(covariance: np.ndarray, amount: float) -> np.ndarray:

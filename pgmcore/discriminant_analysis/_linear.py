@@ -8,13 +8,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
-from pgmcore._arrays import log, ratio
+from pgmcore._arrays import blocks, log, ratio
 from pgmcore._checks import check_integer
 from pgmcore._kernels.discriminant import LinearDiscriminant
 from pgmcore._kernels.emission import Emission
 from pgmcore._table import Table
+from pgmcore._targets import encode_partial_target
 from pgmcore._threads import Workers
-from pgmcore.discriminant_analysis._base import Discriminant, Estimate
+from pgmcore.discriminant_analysis._base import Discriminant, Estimate, require_two
 from pgmcore.discriminant_analysis._covariances import (
     Moments,
     centred,
@@ -22,8 +23,13 @@ from pgmcore.discriminant_analysis._covariances import (
     pool,
     scales_of,
     thicken,
+    thickness,
 )
+from pgmcore.discriminant_analysis._wide import Rows, WideGaussian, is_wide, live_axes
 from pgmcore.families import Gaussian
+from pgmcore.families._loadings import squares
+from pgmcore.families._low_rank import LowRank
+from pgmcore.naive_bayes import NaiveBayes
 
 
 class TiedGaussian(Gaussian):
@@ -70,7 +76,8 @@ class LinearDiscriminantAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMix
         Fisher's directions. Their signs put the first class on the positive side.
     explained_variance_ratio_ : ndarray of shape (n_components,)
     classes_, priors_, means_, xbar_, covariance_ : ndarray
-    family_ : Gaussian
+    family_ : Family
+        The Gaussians, with `means_` and `covariances_`.
     """
 
     _solvers = ("svd", "lsqr", "eigen")
@@ -78,7 +85,9 @@ class LinearDiscriminantAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMix
     coef_: np.ndarray
     intercept_: np.ndarray
     scalings_: np.ndarray
-    family_: TiedGaussian
+    family_: TiedGaussian | WideGaussian
+    _covariance: np.ndarray | None
+    _rows: Rows | None = None  # in place of `_counter` and `_covariance`, while the data is wide
     _origin: np.ndarray
     _n_features_out: int
 
@@ -115,6 +124,13 @@ class LinearDiscriminantAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMix
         """A fitted classifier with these parameters. The default classes are 0, 1, and so on."""
         return cls._from_gaussians(priors, Gaussian.from_params(means, covariance, "tied"), classes)
 
+    @property
+    def covariance_(self) -> np.ndarray:
+        if self._rows is None:
+            return self._covariance  # type: ignore[return-value]
+        root = self._rows.moments(len(self.classes_))[2]
+        return root.T @ root
+
     def decision_function(self, X: Any) -> np.ndarray:
         """`X @ coef_.T + intercept_`: log-probabilities up to a constant for each row.
 
@@ -135,8 +151,7 @@ class LinearDiscriminantAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMix
         values, holes = self._values(X)
         scalings = np.ascontiguousarray(self.scalings_[:, : self._n_features_out])
         out = np.empty((len(values), scalings.shape[1]))
-        size = max(64, 2**15 // values.shape[1])  # so that the deviations stay in cache
-        for rows in (slice(start, start + size) for start in range(0, len(out), size)):
+        for rows in blocks(*values.shape):
             np.matmul(values[rows] - self._origin, scalings, out[rows])
         if len(holes):
             out[holes] = (self.impute(Table(values[holes])) - self._origin) @ scalings
@@ -153,8 +168,79 @@ class LinearDiscriminantAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMix
         by_priors = self.priors is not None and (self.solver != "svd" or self.store_covariance)
         return "full" if self._needs_rows() or (by_priors and not has_missing) else "tied"
 
+    def _counted(self) -> NaiveBayes | None:
+        if self._rows is None:
+            return self._counter
+        values, codes, weights = self._rows
+        counter = NaiveBayes(Gaussian("tied"), n_jobs=self.n_jobs)
+        return counter.partial_fit(values, self.classes_[codes], self.classes_, weights)
+
+    def _add(self, data: Table, y: Any, weights: Any, classes: Any, afresh: bool) -> None:
+        earlier = None if afresh else self._rows
+        is_plain = self.solver == "svd" and not self.shrinkage and not data.has_missing
+        if (
+            (afresh or earlier is not None)
+            and is_wide(len(data) + (len(earlier.codes) if earlier else 0), len(data.names))
+            and is_plain
+            and self._covariance_type(False) == "tied"
+        ):
+            found, codes = encode_partial_target(y, len(data), classes, None)
+            if codes.min() >= 0:
+                rows = data.floats(), codes, np.ones(len(data)) if weights is None else weights
+                parts = zip(earlier, rows) if earlier else zip(rows)
+                return self._fit_wide(Rows(*map(np.concatenate, parts)), found)
+        return super()._add(data, y, weights, classes, afresh)
+
+    def _fit_wide(self, rows: Rows, classes: np.ndarray) -> None:
+        require_two(classes)
+        counts, means, root = rows.moments(len(classes))
+        priors = self._priors(counts / counts.sum())
+        centre, offsets = centred(means, priors)
+        scales = scales_of(squares(root), scales_of(priors @ offsets**2, 0))
+        if not scales.all():
+            scales[scales == 0] = rows.units(scales == 0)
+        root /= scales
+        values, axes = live_axes(root, self.tol)
+        whitener = (axes / np.sqrt(values)[:, None] / scales).T
+        fitted = self._discriminate(means, priors, whitener, None)
+
+        apart = offsets / scales - (offsets / scales) @ axes.T @ axes
+        noise = thickness(np.append(values, priors @ apart**2))
+        noise = min(noise, values.min(initial=noise))
+        loadings = np.vstack(
+            [np.sqrt(values - noise)[:, None] * axes, np.sqrt(priors)[:, None] * apart]
+        )
+        shared = LowRank(centre, loadings * scales, noise * scales**2)
+        family = WideGaussian.of(means - apart * scales, shared, offsets @ whitener @ whitener.T)
+        self.__dict__.update(fitted, family_=family, _rows=rows, _counter=None, _covariance=None)
+        self.classes_, self.class_count_ = classes, counts
+        self.means_, self.class_prior_ = means, priors
+
     def _derive(self, moments: Moments, estimate: Estimate, priors: np.ndarray) -> dict[str, Any]:
-        (K, D), is_svd = moments.means.shape, self.solver == "svd"
+        is_svd, covariances = self.solver == "svd", estimate(False)
+        within = pool(covariances, moments.shares if is_svd else priors)
+        offsets = centred(moments.means, priors)[1]
+        scales = scales_of(within, scales_of(priors @ offsets**2, moments.units))
+        whitener, flat = decompose(within, scales, self.tol if is_svd else 0)
+        between = None if is_svd else estimate(True) - within
+
+        means, covariance = moments.means, within
+        if flat.size:
+            # Where the classes do not vary, they all get the distribution of their means.
+            apart = (offsets / scales) @ flat @ flat.T * scales
+            means = means - apart
+            covariance = thicken(within + apart.T * priors @ apart, flat, scales)
+        return self._discriminate(moments.means, priors, whitener, between) | {
+            "family_": TiedGaussian.from_params(means, (covariance + covariance.T) / 2, "tied"),
+            "_covariance": pool(covariances, priors),
+            "_rows": None,
+        }
+
+    def _discriminate(
+        self, means: np.ndarray, priors: np.ndarray, whitener: np.ndarray, between: Any
+    ) -> dict[str, Any]:
+        """The attributes of the linear functions and the projection. "svd" has no `between`."""
+        K, D = means.shape
         n_components = min(K - 1, D)
         if self.n_components is not None:
             if check_integer("n_components", self.n_components, 1) > n_components:
@@ -163,43 +249,28 @@ class LinearDiscriminantAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMix
                     f"{n_components}; got {self.n_components}."
                 )
             n_components = self.n_components
-        covariances = estimate(False)
-        within = pool(covariances, moments.shares if is_svd else priors)
-        centre, offsets = centred(moments.means, priors)
-
-        scales = scales_of(within, scales_of(offsets.T * priors @ offsets, moments.units))
-        whitener, flat = decompose(within, scales, self.tol if is_svd else 0)
+        centre, offsets = centred(means, priors)
         white = offsets @ whitener
-        if is_svd:
+        if between is None:
             _, roots, turn = np.linalg.svd(np.sqrt(priors)[:, None] * white, full_matrices=False)
             strengths, turn = roots**2, turn[roots > self.tol * roots.max(initial=0)].T
         else:
-            strengths, turn = np.linalg.eigh(whitener.T @ (estimate(True) - within) @ whitener)
+            strengths, turn = np.linalg.eigh(whitener.T @ between @ whitener)
             strengths, turn = strengths[::-1], turn[:, ::-1]
         scalings = whitener @ (turn * np.where(white[0] @ turn < 0, -1, 1))
 
-        origin = centre if is_svd else np.zeros(D)
-        white = white if is_svd else moments.means @ whitener
+        origin = centre if between is None else np.zeros(D)
+        white = white if between is None else means @ whitener
         coef = white @ whitener.T
         intercept = log(priors) - 0.5 * (white * white).sum(axis=1) - coef @ origin
         if K == 2:
             coef, intercept = np.diff(coef, axis=0), np.diff(intercept)
-
-        means, covariance = moments.means, within
-        if flat.size:
-            # Where the classes do not vary, they all get the distribution of their means.
-            apart = (offsets / scales) @ flat @ flat.T * scales
-            means = means - apart
-            covariance = thicken(within + apart.T * priors @ apart, flat, scales)
+        shares = ratio(strengths, strengths.sum(), strengths)
         return {
-            "family_": TiedGaussian.from_params(means, (covariance + covariance.T) / 2, "tied"),
-            "covariance_": pool(covariances, priors),
             "coef_": coef,
             "intercept_": intercept,
             "scalings_": scalings,
-            "explained_variance_ratio_": ratio(strengths, strengths.sum(), strengths)[
-                :n_components
-            ],
+            "explained_variance_ratio_": shares[:n_components],
             "xbar_": centre,
             "_origin": origin,
             "_n_features_out": min(n_components, scalings.shape[1]),

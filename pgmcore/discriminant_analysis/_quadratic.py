@@ -126,7 +126,7 @@ class QuadraticDiscriminantAnalysis(Discriminant):
                     f"The covariance of classes_[{k}] is singular, so that class is all but ruled "
                     "out beyond the span of its rows. Set reg_param or shrinkage.",
                     UserWarning,
-                    stacklevel=5,
+                    stacklevel=6,
                 )
             # In common units, a direction in which all classes are flat favours none of them.
             axes = np.linalg.qr(flat * (units / scales)[:, None])[0]

@@ -31,9 +31,9 @@ def check_positive_or_auto(name: str, value: Any) -> float | None:
     return None if is_auto(value) else check_real(f"{name}, unless 'auto',", value, 1e-300)
 
 
-def require_few(n_coefficients: int) -> None:
+def require_few(n_coefficients: int, rank: float = np.inf) -> None:
     what = f"The covariance of {n_coefficients:,} coefficients"
-    require_room(n_coefficients**2, what, "Use fewer columns.", MOST_CELLS)
+    require_room(min(n_coefficients, rank) ** 2, what, "Use fewer columns.", MOST_CELLS)
 
 
 def covariates(table: Table, needed: np.ndarray | None = None) -> np.ndarray:

@@ -33,7 +33,7 @@ from pgmcore.linear._base import (
     require_few,
     weights_of,
 )
-from pgmcore.linear._matrices import centred, doubts, lengths_of, spreads
+from pgmcore.linear._matrices import centred, doubts, lengths_of, spreads, triangle
 
 TYPICAL_SLOPE = 2.5  # the mean of the exponential prior on the coefficients' standard deviation
 
@@ -226,9 +226,9 @@ class BayesianLogisticRegression(ClassifierMixin, Conditional):
         rows = covariates(self._read(X, SERIAL))
         if len(self.classes_) == 2:  # the average is on the same side of a half as the mode
             return self.classes_[1 * (rows @ self.coef_[0] + self.intercept_ > 0)]
-        # Averaging moves the log-odds of two classes by at most twice the total variance.
-        logits = self._logits(rows)
-        reach = logits.max(axis=0) - 2 * doubts(rows, self._centre, self._root)
+        # Averaging moves the log-odds of two classes by at most 5/4 of the total variance.
+        logits, pooled = self._logits(rows), triangle(np.hstack(list(self._root)).T).T
+        reach = logits.max(axis=0) - 1.25 * doubts(rows, self._centre, pooled)
         codes, close = logits.argmax(axis=0), (logits >= reach).sum(axis=0) > 1
         codes[close] = self._log_proba(rows[close]).argmax(axis=1)
         return self.classes_[codes]

@@ -39,8 +39,10 @@ def quick_triangle(rows: np.ndarray) -> np.ndarray | None:
 
 
 def triangle(rows: np.ndarray) -> np.ndarray:
-    """R of the QR factors: the rows' products with themselves, without squaring their condition."""
+    """Fewer rows with the same products, by QR, which does not square their condition."""
     n, width = rows.shape
+    if 2 * n < width:
+        return rows
     if n > 2 * width and (factor := quick_triangle(rows)) is not None:
         return factor
     parts = [np.asarray(np.linalg.qr(rows[own], "r")) for own in blocks(n, width, 8 * width)]

@@ -17,12 +17,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.optimize import brentq
 from scipy.special import gammaln
+from sklearn import config_context
 from sklearn.linear_model import lasso_path
 
 from pgmcore._arrays import blocks
 from pgmcore._checks import Seed, check_choice, check_integer, check_random_state
 from pgmcore._table import SERIAL, Table
 from pgmcore._targets import read_response
+from pgmcore.families._low_rank import plus_diagonal
 from pgmcore.linear._base import (
     Regressor,
     check_flag,
@@ -67,11 +69,31 @@ class Moments(NamedTuple):
         return cls(float(weights.sum()), means, triangle(stacked))
 
 
+class OffAxes(NamedTuple):
+    """With fewer rows than columns, the prior's spread is left off the rows' orthonormal axes."""
+
+    axes: np.ndarray
+    scales: np.ndarray
+
+    def project(self, rows: np.ndarray) -> np.ndarray:
+        return rows - rows @ self.axes.T @ self.axes
+
+    def variances(self, deviations: np.ndarray) -> np.ndarray:
+        return np.square(self.project(deviations * self.scales)).sum(axis=1)
+
+    def scaled(self, noise: np.ndarray) -> np.ndarray:
+        """Rows with this covariance, from white ones."""
+        return self.project(noise) * self.scales
+
+
 class Spectrum:
     """The evidence as a function of the ridge. `noise` is the variance, if it is known."""
 
     def __init__(self, X: np.ndarray, y: np.ndarray, degrees: float, noise: float | None) -> None:
-        left, values, self.axes = np.linalg.svd(X, full_matrices=len(X) > X.shape[1])
+        if len(X) > X.shape[1]:
+            left, values, self.axes = np.linalg.svd(X)
+        else:  # LAPACK is quicker on the tall one
+            self.axes, values, left = (own.T for own in np.linalg.svd(X.T, full_matrices=False))
         rank = np.count_nonzero(values > ROUNDING * values[0])
         self.values, self.along = np.zeros((2, len(values)))
         self.values[:rank], self.along[:rank] = values[:rank], y @ left[:, :rank]
@@ -81,14 +103,11 @@ class Spectrum:
     def squares(self, alpha: Any) -> Any:
         return self.rest + alpha / (self.values**2 + alpha) @ self.along**2
 
-    def write_root(self, alpha: float, scales: np.ndarray, out: np.ndarray) -> None:
-        """A root of the coefficients' covariance, in `scales`. Off the axes it is the prior's."""
-        axes, sizes = self.axes, (self.values**2 + alpha) ** -0.5
-        if len(axes) == axes.shape[1]:
-            out[:] = (axes * scales).T * sizes
-        else:
-            np.matmul((axes * scales).T * (sizes - alpha**-0.5), axes, out=out)
-            out[np.diag_indices_from(out)] += scales * alpha**-0.5
+    def root(self, alpha: float, scales: np.ndarray) -> tuple[np.ndarray, OffAxes | None]:
+        """A root of the coefficients' covariance along the axes, in `scales`, and what is left."""
+        along = (self.axes * scales).T * (self.values**2 + alpha) ** -0.5
+        is_whole = len(self.axes) == len(scales)
+        return along, None if is_whole else OffAxes(self.axes, scales * alpha**-0.5)
 
     def log_evidence(self, alpha: float) -> float:
         half, squares = self.degrees / 2, self.squares(alpha)
@@ -122,7 +141,8 @@ def lasso(X: np.ndarray, y: np.ndarray, penalty: float, start: np.ndarray) -> np
     """The minimum of |y - X b|^2 / 2 + penalty |b|."""
     options = {"tol": 1e-10, "max_iter": 1_000_000, "coef_init": start, "precompute": False}
     X, alphas = np.asfortranarray(X), [penalty / len(X)]
-    return lasso_path(X, y, alphas=alphas, check_input=False, **options)[1][:, 0]
+    with config_context(skip_parameter_validation=True):
+        return lasso_path(X, y, alphas=alphas, check_input=False, **options)[1][:, 0]
 
 
 class BayesianLinearRegression(Regressor):
@@ -161,6 +181,7 @@ class BayesianLinearRegression(Regressor):
     """
 
     _moments: Moments
+    _off_axes: OffAxes | None = None
 
     def __init__(
         self,
@@ -190,7 +211,7 @@ class BayesianLinearRegression(Regressor):
     def partial_fit(self, X: Any, y: Any, *, sample_weight: ArrayLike | None = None) -> Self:
         """Add rows. The result is that of one fit to all the rows so far."""
         if self.__sklearn_is_fitted__():
-            more = self._count(self._read(X, SERIAL), y, sample_weight)
+            more = self._count(self._read(X, SERIAL), y, sample_weight, len(self._moments.factor))
             self._solve(Moments.merged([self._moments, more]))
         else:
             table = self._read_first(X, SERIAL)
@@ -201,7 +222,12 @@ class BayesianLinearRegression(Regressor):
     @property
     def coef_covariance_(self) -> np.ndarray:
         self._require_fitted()
-        return self._root[1:] @ self._root[1:].T
+        require_few(self.n_features_in_)
+        covariance = self._root[1:] @ self._root[1:].T
+        if self._off_axes is not None:
+            axes, scales = self._off_axes
+            covariance += plus_diagonal(-(axes * scales).T, axes * scales, scales**2)
+        return covariance
 
     def sample_parameters(
         self, n_samples: int = 1, *, random_state: Seed = None
@@ -212,7 +238,10 @@ class BayesianLinearRegression(Regressor):
         if not (degrees := self._degrees()):
             raise ValueError("The posterior is improper until there is more than one row.")
         ratios = np.ones(n) if degrees == np.inf else degrees / rng.chisquare(degrees, n)
-        moves = rng.standard_normal((n, len(self._root))) @ self._root.T * np.sqrt(ratios)[:, None]
+        moves = rng.standard_normal((n, self._root.shape[1])) @ self._root.T
+        if self._off_axes is not None:
+            moves[:, 1:] += self._off_axes.scaled(rng.standard_normal((n, self.n_features_in_)))
+        moves *= np.sqrt(ratios)[:, None]
         intercepts = self.intercept_ + moves[:, 0] - moves[:, 1:] @ self._centre
         return intercepts, self.coef_ + moves[:, 1:], self.noise_variance_ * ratios
 
@@ -222,12 +251,15 @@ class BayesianLinearRegression(Regressor):
         intercepts, coefficients, variances = self.sample_parameters(random_state=rng)
         return rng.normal(intercepts[0] + rows @ coefficients[0], np.sqrt(variances[0]))
 
-    def _count(self, table: Table, y: Any, sample_weight: ArrayLike | None) -> Moments:
-        require_few(len(table.names))
+    def _count(
+        self, table: Table, y: Any, sample_weight: ArrayLike | None, n_earlier: int = 0
+    ) -> Moments:
+        require_few(len(table.names), n_earlier + len(table))
         y = read_response(y, len(table))
         weights = weights_of(sample_weight, ~np.isnan(y))
         used = weights > 0
-        return Moments.of(covariates(table, used), y[used], weights[used])
+        rows = slice(None) if used.all() else used
+        return Moments.of(covariates(table, used), y[rows], weights[rows])
 
     def _solve(self, moments: Moments) -> None:
         given = check_positive_or_auto("alpha", self.alpha)
@@ -259,10 +291,11 @@ class BayesianLinearRegression(Regressor):
             squares += max(np.square(y - X @ coef).sum() - misfit, 0)
         deviation = np.sqrt(noise) if noise else unit * np.sqrt(squares / (degrees or 1))
 
-        # The posterior of the mean at the centre, and of the coefficients, is root @ noise.
-        root = np.zeros((len(means), len(means)))
-        root[0, 0] = deviation * has_intercept / np.sqrt(n)
-        spectrum.write_root(ridge, deviation * scales, root[1:, 1:])
+        # The posterior of the mean at the centre, and of the coefficients, is root @ noise,
+        # with any part that is off the axes.
+        along, self._off_axes = spectrum.root(ridge, deviation * scales)
+        root = np.zeros(np.add(along.shape, 1))
+        root[0, 0], root[1:, 1:] = deviation * has_intercept / np.sqrt(n), along
         self._moments, self._centre, self._root = moments, means[:-1], root
         self.coef_, self.alpha_ = unit * coef, float(alpha)
         self.intercept_ = float(means[-1] - means[:-1] @ self.coef_)
@@ -280,5 +313,8 @@ class BayesianLinearRegression(Regressor):
         return covariates(table) @ self.coef_ + self.intercept_
 
     def _scales(self, table: Table, noise: bool) -> np.ndarray:
-        variances = doubts(covariates(table), self._centre, self._root)
+        variances = doubts(rows := covariates(table), self._centre, self._root)
+        if self._off_axes is not None:
+            for own in blocks(*rows.shape):
+                variances[own] += self._off_axes.variances(rows[own] - self._centre)
         return np.sqrt(variances + noise * self.noise_variance_)

@@ -82,18 +82,20 @@ class BaseNaiveBayes(ClassifierMixin, ComponentQueries):
 
         This equals `fit` for a family with a closed form, and else comes near it.
         """
-        afresh = self._statistics is None
-        if afresh and self.__sklearn_is_fitted__():
+        afresh = not self.__sklearn_is_fitted__()
+        classes = self._classes_of_batch(classes, afresh)
+        return self._learn(X, y, classes, sample_weight, afresh)
+
+    def _classes_of_batch(self, classes: Any, afresh: bool) -> Any:
+        if afresh:
+            if classes is None:
+                raise ValueError("classes must be passed on the first call to partial_fit.")
+            return classes
+        if "class_count_" not in vars(self):
             raise ValueError("A model made by from_params has no counts to add to. Call fit.")
-        if afresh and classes is None:
-            raise ValueError("classes must be passed on the first call to partial_fit.")
-        if (
-            not afresh
-            and classes is not None
-            and not np.array_equal(np.unique(classes), self.classes_)
-        ):
+        if classes is not None and not np.array_equal(np.unique(classes), self.classes_):
             raise ValueError(f"classes={classes!r} is not the same as before: {self.classes_!r}.")
-        return self._learn(X, y, classes if afresh else self.classes_, sample_weight, afresh)
+        return self.classes_
 
     def predict(self, X: Any) -> np.ndarray:
         """The most probable class of each row."""

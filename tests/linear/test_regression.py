@@ -8,6 +8,8 @@ from sklearn.linear_model import Lasso, Ridge
 from sklearn.metrics import r2_score
 from sklearn.preprocessing import PolynomialFeatures
 
+from pgmcore import io
+from pgmcore.exceptions import IntractableError
 from pgmcore.linear import BayesianLinearRegression
 
 
@@ -147,3 +149,19 @@ def test_the_score_is_r_squared_over_the_rows_with_a_y(rng):
     assert model.score(X, np.full(30, 0.1)) == 0
     X[0], y[0] = np.nan, np.nan
     assert_allclose(model.score(X, y, weights), expected)
+
+
+def test_few_rows_of_many_columns(tmp_path, rng):
+    X, y = simulate(n=12, D=40)
+    model = BayesianLinearRegression(2.0, noise_variance=0.8, fit_intercept=False)
+    io.save(model.partial_fit(X[:3], y[:3]).partial_fit(X[3:8], y[3:8]), tmp_path / "model")
+    model, new = io.load(tmp_path / "model"), X[8:]
+    covariance = 0.8 * np.linalg.inv(X[:8].T @ X[:8] + 2 * np.eye(40))
+    assert_allclose(model.coef_covariance_, covariance, atol=1e-12)
+    variances = (new @ covariance @ new.T).diagonal()
+    assert_allclose(model.predict(new, return_std=True)[1] ** 2, variances + 0.8)
+    draws = model.sample_parameters(4000, random_state=0)[1] @ new.T
+    assert abs(draws.var(axis=0) / variances - 1).max() < 4 * (2 / 4000) ** 0.5
+    model.fit(rng.normal(size=(12, 50_000)), y)
+    with pytest.raises(IntractableError, match="covariance of 50,000 coefficients"):
+        _ = model.coef_covariance_

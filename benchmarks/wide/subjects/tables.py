@@ -97,7 +97,7 @@ discriminant = partial(twins, discriminant_analysis, sklearn.discriminant_analys
 for name in ("LinearDiscriminantAnalysis", "QuadraticDiscriminantAnalysis"):
     discriminant(name, blobs)
     discriminant(name, partial(blobs, n_columns=151), "151 columns", (1_009, 1_709, 17_090), ())
-discriminant("LinearDiscriminantAnalysis", wide(blobs), "wide", (53, 151, 1_510), ())
+discriminant("LinearDiscriminantAnalysis", wide(blobs), "wide", (53, 307, 3_070), ())
 
 gaussian = partial(twins, mixture, sklearn.mixture, n_components=K, random_state=0)
 for name in ("GaussianMixture", "BayesianGaussianMixture"):

@@ -11,6 +11,7 @@ from pgmcore import families, priors
 from pgmcore._categories import check_categories
 from pgmcore._checks import check_finite, check_shape
 from pgmcore.discriminant_analysis._linear import TiedGaussian
+from pgmcore.discriminant_analysis._wide import WideGaussian
 from pgmcore.families._centred import CentredFamily
 from pgmcore.families._columns import ColumnFamily, check_chances, check_positive
 from pgmcore.families._compiled import CompiledFamily
@@ -21,6 +22,7 @@ from pgmcore.families._gate import Gate, Overlapping
 from pgmcore.families._independent import columns_of
 from pgmcore.families._laws import Coins, Normals, Rates, Simplices, whiteners_of
 from pgmcore.families._least_squares import Lines
+from pgmcore.families._low_rank import LowRank
 from pgmcore.families._predictors import LinearPredictors
 from pgmcore.families._pseudo import PseudoPrior
 from pgmcore.families._smoothed import SmoothedGaussian
@@ -126,6 +128,11 @@ def read_lines(family: Any, key: str, saved: Any) -> Lines:
     return Lines(anchors, check_finite("tilts", saved.tilts, (K, D - 1)))
 
 
+def put_shared(family: Any, saved: dict[str, Any]) -> None:
+    checks = {"mean": numbers("D"), "loadings": numbers("nD"), "noise": numbers("D", TINY)}
+    family._shared = LowRank(*(check(family, key, saved[key]) for key, check in checks.items()))
+
+
 def components(family: Any) -> int:
     return family.n_components_
 
@@ -205,6 +212,11 @@ AFTER: dict[type, list[Field]] = {
         )
     ],
     EmpiricalGaussian: [attribute("given_", kind(priors.NormalInverseWishart), key="given_prior")],
+    WideGaussian: [
+        attribute("_means", numbers("KD")),
+        attribute("_slopes", numbers("KD")),
+        Field("shared", lambda own: asdict(own._shared), put_shared),
+    ],
     Spheres: [attribute("_centre", numbers("D"))],
     FlooringCategorical: [attribute("_floors", FLAG)],
     CountFamily: [step("settings", "_check_alpha")],
@@ -256,4 +268,5 @@ PRIVATE = [
     SmoothedGaussian,
     Spheres,
     TiedGaussian,
+    WideGaussian,
 ]

@@ -7,7 +7,7 @@ from typing import Any
 from pgmcore._checks import check_finite
 from pgmcore.io._saved.fields import FLAG, NUMBER, Field, attribute, columns, labels, numbers, whole
 from pgmcore.linear import BayesianLinearRegression, BayesianLogisticRegression
-from pgmcore.linear._regression import Moments
+from pgmcore.linear._regression import Moments, OffAxes
 
 POSITIVE = numbers("", 5e-324)
 
@@ -19,6 +19,17 @@ def put_moments(model: Any, saved: Any) -> None:
         check_finite("means", saved["means"], (width,)),
         check_finite("factor", saved["factor"], (None, width)),
     )
+
+
+def put_off_axes(model: Any, saved: Any) -> None:
+    D, n_axes = columns(model), model._root.shape[1] - 1
+    if saved is None:
+        check_finite("root", model._root, (D + 1, D + 1))
+    else:
+        saved = OffAxes(
+            check_finite("axes", saved[0], (n_axes, D)), check_finite("scales", saved[1], (D,))
+        )
+    model._off_axes = saved
 
 
 def read_classes(model: Any, key: str, saved: Any) -> Any:
@@ -40,7 +51,8 @@ MODELS: dict[type, list[Field]] = {
         attribute("coef_", numbers("D")),
         attribute("intercept_", NUMBER),
         attribute("_centre", numbers("D")),
-        attribute("_root", numbers(lambda own: (columns(own) + 1,) * 2)),
+        attribute("_root", numbers(lambda own: (columns(own) + 1, None))),
+        Field("off_axes", lambda own: own._off_axes and list(own._off_axes), put_off_axes, True),
         attribute("noise_variance_", POSITIVE),
         attribute("degrees_of_freedom_", numbers("", 0, finite=False)),
         attribute("alpha_", numbers("", 0)),

@@ -8,14 +8,17 @@ import numpy as np
 
 from pgmcore import discriminant_analysis, hmm, mixture
 from pgmcore._checks import (
+    check_finite,
     check_indices,
     check_non_negative,
     check_probabilities,
+    check_shape,
 )
 from pgmcore._em import EMEstimator
 from pgmcore._em.estimator import Memory
 from pgmcore._symbols import FORMS
 from pgmcore.discriminant_analysis._base import Discriminant
+from pgmcore.discriminant_analysis._wide import Rows
 from pgmcore.families import Family
 from pgmcore.hmm._base import SequenceModel
 from pgmcore.io._saved.fields import (
@@ -38,6 +41,17 @@ from pgmcore.mixture._gated import BaseExperts
 from pgmcore.naive_bayes import NaiveBayes
 from pgmcore.naive_bayes._naive_bayes import BaseNaiveBayes
 from pgmcore.selection import ModelSearch, Results
+
+
+def put_rows(model: Any, saved: list | None) -> None:
+    if (saved is None) == (model._counter is None or model._covariance is None):
+        raise ValueError("it must have either rows or a covariance")
+    if saved is not None:
+        values = check_finite("rows", saved[0], (None, model.n_features_in_))
+        codes = check_indices("codes", saved[1], 0, len(model.classes_) - 1)
+        check_shape("codes", codes, (len(values),))
+        saved = Rows(values, codes, check_non_negative("weights", saved[2], codes.shape))
+    model._rows = saved
 
 
 def n_states(model: Any) -> int:
@@ -157,11 +171,12 @@ MODELS: dict[type, list[Field]] = {
         attribute("_statistics", maybe(read_statistics), optional=True),
     ],
     Discriminant: [
-        attribute("_counter", fitted(NaiveBayes, columns)),
+        attribute("_counter", maybe(fitted(NaiveBayes, columns))),
         attribute("means_", numbers("KD")),
     ],
     discriminant_analysis.LinearDiscriminantAnalysis: [
-        attribute("covariance_", numbers("DD")),
+        attribute("_covariance", maybe(numbers("DD"))),
+        Field("rows", lambda own: own._rows and list(own._rows), put_rows, optional=True),
         attribute("coef_", numbers(lambda own: (by_boundary(own), columns(own)))),
         attribute("intercept_", numbers(lambda own: (by_boundary(own),), finite=False)),
         attribute("scalings_", numbers("Dn")),
