@@ -35,9 +35,9 @@ X86_LEVELS = {
 SCALAR = {
     "arena", "autoregression", "buckets", "bugs_arrays", "bugs_conjugate", "bugs_functions",
     "bugs_laws", "bugs_links", "bugs_updates", "clusters", "conditionals", "contexts", "cpu",
-    "density", "density_view", "discrete", "distance", "factorial", "gathers", "graph",
-    "mean_field", "metropolis", "nuts", "ordering", "paths", "search", "slice", "small",
-    "topic_gibbs", "trws",
+    "density", "density_view", "discrete", "distance", "factorial", "followers", "gathers",
+    "graph", "mean_field", "metropolis", "nuts", "ordering", "paths", "search", "slice",
+    "small", "topic_gibbs", "trws",
 }  # fmt: skip
 SUMS_IN_ANY_ORDER = ["-fassociative-math -fno-signed-zeros -fno-trapping-math"]
 OWN_FLAGS = {

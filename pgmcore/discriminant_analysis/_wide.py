@@ -122,7 +122,7 @@ class WideGaussian(Family):
         self, X: np.ndarray, means: np.ndarray
     ) -> Iterator[tuple[int, np.ndarray, Posterior]]:
         """Each row that has holes, those holes, and its factors under each of `means`."""
-        for i in np.flatnonzero(np.isnan(X).any(axis=1)):
+        for i in np.flatnonzero(np.isnan(X).any(axis=1)).tolist():
             holes = np.isnan(X[i])
             yield (
                 i,

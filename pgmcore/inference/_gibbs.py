@@ -8,10 +8,14 @@ from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
+from pgmcore._arrays import offsets_of
 from pgmcore._checks import Seed, check_indices, check_integer, check_random_state
+from pgmcore._kernels.followers import FollowingChain
 from pgmcore._kernels.gibbs import Chain, Schedule
 from pgmcore._progress import Progress
 from pgmcore._threads import LONGEST_TASK, SHORTEST_TASK, Workers
+from pgmcore.graph._flat import FlatGraph
+from pgmcore.graph._structure import topological_order
 from pgmcore.inference._engine import Engine
 from pgmcore.inference._evidence import Evidence
 from pgmcore.inference._results import Beliefs
@@ -38,13 +42,29 @@ def draw_seed(rng: np.random.Generator) -> np.ndarray:
     return rng.integers(2**64, size=(4, 16), dtype=np.uint64)
 
 
+def find_rules(graph: FlatGraph) -> np.ndarray:
+    """A network's factors whose parents leave the child one state, parents' factors first."""
+    if graph.heads is None or graph.tables.min(initial=0) > -np.inf:
+        return np.empty(0, np.intp)
+    sizes, offsets, scopes, starts = graph.structure.arrays()
+    n_rows = np.multiply.reduceat(sizes[scopes], offsets[:-1], dtype=np.intp) // sizes[graph.heads]
+    before = offsets_of(graph.tables > -np.inf)
+    # Every row has a possible state, so there is none to spare.
+    is_rule = before[starts + n_rows * sizes[graph.heads]] - before[starts] == n_rows
+    rules = np.flatnonzero(is_rule & (n_rows > 1) & (sizes[graph.heads] > 1))
+    rule_of = dict(zip(graph.heads[rules].tolist(), rules.tolist()))
+    parents = {v: scopes[offsets[f] : offsets[f + 1] - 1].tolist() for v, f in rule_of.items()}
+    return np.array([rule_of[v] for v in topological_order(parents) if v in rule_of], np.intp)
+
+
 class Gibbs(Engine):
     """Draws each variable in turn given the others, in several chains.
 
     Marginals average the conditional distributions rather than the draws (Rao-Blackwell). They
     are `converged` if the halves of all chains agree: every state's split R-hat is below 1.05.
     The chains start in different states. If the tables hold zeros, short chains from further
-    starts also look for parts that the zeros cut off. `map` anneals each chain.
+    starts also look for parts that the zeros cut off. `map` anneals each chain. In a network,
+    deterministic nodes move together with their parents.
 
     Parameters
     ----------
@@ -76,7 +96,7 @@ class Gibbs(Engine):
         n_jobs: int | None = None,
         verbose: bool = False,
     ) -> None:
-        super().__init__(graph)
+        super().__init__(graph._graph_to_sample() if hasattr(graph, "_graph_to_sample") else graph)
         self.n_sweeps = check_integer("n_sweeps", n_sweeps, 2)
         self.burn_in = check_integer("burn_in", burn_in, 0)
         self.n_chains = check_integer("n_chains", n_chains, 1)
@@ -125,7 +145,17 @@ class Gibbs(Engine):
 
     def _chain_maker(self, evidence: Evidence) -> tuple[ChainMaker, float]:
         """How to make a chain, and the nanoseconds of its sweep."""
-        schedule = Schedule(self._graph.structure, self._graph.tables)
+        graph = self._graph
+        if len(rules := find_rules(graph)):
+
+            def follow(start: np.ndarray, rng: np.random.Generator) -> FollowingChain:
+                own = np.random.default_rng(rng.integers(2**63))
+                return FollowingChain(
+                    graph.structure, evidence.unary, graph.tables, rules, start, own
+                )
+
+            return follow, 50.0 * (len(graph.unary) + len(rules) * graph.structure.widest)
+        schedule = Schedule(graph.structure, graph.tables)
 
         def make(start: np.ndarray, rng: np.random.Generator) -> Chain:
             return Chain(schedule, evidence.unary, start, draw_seed(rng))

@@ -225,7 +225,7 @@ class BayesianLinearRegression(Regressor):
         require_few(self.n_features_in_)
         covariance = self._root[1:] @ self._root[1:].T
         if self._off_axes is not None:
-            axes, scales = self._off_axes
+            axes, scales = self._off_axes.axes, self._off_axes.scales
             covariance += plus_diagonal(-(axes * scales).T, axes * scales, scales**2)
         return covariance
 
@@ -238,7 +238,7 @@ class BayesianLinearRegression(Regressor):
         if not (degrees := self._degrees()):
             raise ValueError("The posterior is improper until there is more than one row.")
         ratios = np.ones(n) if degrees == np.inf else degrees / rng.chisquare(degrees, n)
-        moves = rng.standard_normal((n, self._root.shape[1])) @ self._root.T
+        moves = rng.standard_normal((n, len(self._root.T))) @ self._root.T
         if self._off_axes is not None:
             moves[:, 1:] += self._off_axes.scaled(rng.standard_normal((n, self.n_features_in_)))
         moves *= np.sqrt(ratios)[:, None]

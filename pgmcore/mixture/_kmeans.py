@@ -99,7 +99,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin, Es
         init: Any = "k-means++",
         n_init: int | str = "auto",
         max_iter: int = 1000,
-        tol: float = 1e-6,
+        tol: float = 1e-5,
         random_state: Seed = None,
         n_jobs: int | None = None,
         verbose: bool | int = False,

@@ -115,7 +115,7 @@ class Model:
     def without_chains(self) -> Model:
         """With full tables for as many noisy maxima as is affordable, smallest first.
 
-        A sampler that changes one variable at a time cannot move the hidden chain of such a node.
+        A sampler mixes far better without the hidden chain of such a node.
         """
         cells = {
             name: math.prod(len(self.nodes[own].states) for own in [*node.parents, name])

@@ -213,6 +213,9 @@ class BayesianNetwork(RowDensity, Estimator):
             )
         return self._model.discrete.graph
 
+    def _graph_to_sample(self) -> FlatGraph:
+        return self._model.without_chains().discrete.graph if self.graph_.n_hidden else self.graph_
+
     def _shape(self) -> Shape:
         self._require_fitted()
         return Shape(list(self.nodes_), self.edges_, True)

@@ -390,3 +390,5 @@ def test_gibbs_moves_between_the_causes_of_a_noisy_or(evidence):
     found = net.query(evidence=evidence, engine=partial(Gibbs, n_sweeps=20_000, random_state=0))
     assert found.converged
     assert_allclose(found.to_array(), net.query(evidence=evidence).to_array(), atol=0.02)
+    direct = Gibbs(net, n_sweeps=20_000, random_state=0).infer(evidence)
+    assert_allclose(direct.to_array(), found.to_array())

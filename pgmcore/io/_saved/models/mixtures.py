@@ -43,7 +43,7 @@ from pgmcore.naive_bayes._naive_bayes import BaseNaiveBayes
 from pgmcore.selection import ModelSearch, Results
 
 
-def put_rows(model: Any, saved: list | None) -> None:
+def put_rows(model: Any, saved: Any) -> None:
     if (saved is None) == (model._counter is None or model._covariance is None):
         raise ValueError("it must have either rows or a covariance")
     if saved is not None:
