@@ -156,7 +156,8 @@ class NetworkProblem(Problem):
         require_possible(logs := cases.totals())
         shares, (codes, values) = weights[cases.origins] * cases.shares(), cases.rows
         D = values.shape[1]
-        for own, joint in model.settings(codes):
+        for own, setting in model.settings(codes):
+            joint = model.gaussian.joint(setting)
             sums = joint.family.statistics(values[own], shares[own, None])
             products = np.zeros((D + 1, D + 1))
             products[:, 0], products[1:, 1:] = sums[: D + 1], sums[D + 1 :].reshape(D, D)

@@ -4,16 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.linalg import lapack
+from scipy.sparse import csr_array
 
+from pgmcore._arrays import offsets_of
 from pgmcore._checks import check_finite
 from pgmcore.families import Regression
 from pgmcore.graph._structure import topological_order
 from pgmcore.graph._table import check_cells
-from pgmcore.network._joint import Joint
+from pgmcore.network._joint import Joint, SparseJoint, is_one_case
 from pgmcore.network._nodes import GaussianNode
+
+MOST_DENSE, MOST_DENSE_FOR_ONE = 2000, 150  # nodes, for any rows and for one case
 
 
 class GaussianBelief(NamedTuple):
@@ -120,18 +125,31 @@ class GaussianPart:
 
     def joint(self, codes: np.ndarray) -> Joint:
         """The nodes' joint distribution, given one row's switches."""
+        means, whitener = self.whitened(codes)
+        order, loadings = np.array(self.order), np.empty(whitener.shape)
+        cells, whitener = np.ix_(order, order), whitener.toarray()
+        loadings[cells] = lapack.dtrtri(whitener[cells], lower=True)[0]
+        return Joint(means, whitener, loadings)
+
+    def joint_for(self, codes: np.ndarray, rows: np.ndarray) -> Joint | SparseJoint:
+        """The form of it that suits these rows. A sparse one factorises anew for each case."""
         n = len(self.equations)
-        means, whitener, loadings = np.zeros(n), np.eye(n), np.zeros((n, n))
+        if n > MOST_DENSE or (n > MOST_DENSE_FOR_ONE and is_one_case(rows)):
+            return SparseJoint.of(*self.whitened(codes)) or self.joint(codes)
+        return self.joint(codes)
+
+    def whitened(self, codes: np.ndarray) -> tuple[np.ndarray, Any]:
+        """The means, and the sparse matrix that makes the deviations standard normal."""
+        means, entries = np.zeros(n := len(self.equations)), [np.empty(0)] * n
         for j in self.order:
             equation, family = self.equations[j], self.fitted(j)
-            k = equation.components(codes[None])[0]
+            k = equation.components(codes[None])[0] if equation.switches else 0
             slopes = family.coefficients_[k]
             means[j] = family.intercepts_[k] + slopes @ means[equation.inputs]
-            loadings[j] = slopes @ loadings[equation.inputs]
-            loadings[j, j] = family.variances_[k] ** 0.5
-            whitener[j, equation.inputs] = -slopes
-            whitener[j] /= loadings[j, j]
-        return Joint(means, whitener, loadings)
+            entries[j] = np.array([*-slopes, 1]) / family.variances_[k] ** 0.5
+        columns = [i for j, equation in enumerate(self.equations) for i in [*equation.inputs, j]]
+        starts = offsets_of(list(map(len, entries)))
+        return means, csr_array((np.concatenate(entries), columns, starts), (n, n))
 
 
 def family_of(node: GaussianNode, shape: tuple[int, ...], n_inputs: int) -> Regression | None:

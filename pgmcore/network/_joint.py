@@ -8,9 +8,10 @@ by QR with sorted rows and pivoted columns, which is stable for any weights (Cox
 from __future__ import annotations
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from scipy.linalg import qr, solve_triangular
@@ -72,6 +73,11 @@ class Joint:
         logs = volume - 0.5 * (residuals[n:] ** 2 + np.log(2 * np.pi)).sum(axis=0)
         return Conditional(logs * (n < len(gaps)), means, hidden, root)
 
+    def moments(self, row: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each node's mean and variance, given those that the row has."""
+        conditional = self.given(row[None])
+        return conditional.means[0], conditional.variances()
+
     def log_densities(self, rows: np.ndarray) -> np.ndarray:
         if self.suits_family(rows):
             return self.family.log_density(rows)[:, 0]
@@ -103,3 +109,43 @@ class Joint:
     def by_gaps(self, rows: np.ndarray) -> Iterator[tuple[np.ndarray, Conditional]]:
         for own in groups_of(np.packbits(np.isnan(rows), axis=1)):
             yield own, self.given(rows[own])
+
+
+@dataclass
+class SparseJoint:
+    """The same for a large network, as a Gaussian field, with no matrix of all pairs."""
+
+    field: Any
+
+    @classmethod
+    def of(cls, means: np.ndarray, whitener: Any) -> Self | None:
+        """None if the network is so stiff that its precision has too few digits."""
+        from pgmcore.mrf import GaussianMRF
+
+        with suppress(ValueError):
+            field = GaussianMRF.from_params(precision=(precision := whitener.T @ whitener), mean=means)
+            if (field.variances_ * precision.diagonal()).max() < STIFF**2:
+                return cls(field)
+        return None
+
+    def moments(self, row: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        means, variances = self.field.impute(row[None], return_variance=True)
+        return means[0], variances[0]
+
+    def log_densities(self, rows: np.ndarray) -> np.ndarray:
+        if is_one_case(rows):
+            return self.field.score_samples(rows[:1]).repeat(len(rows))
+        return self.field.score_samples(rows)
+
+    def complete(self, rows: np.ndarray, rng: np.random.Generator | None) -> np.ndarray:
+        if rng is None:
+            return self.field.impute(rows)
+        if not is_one_case(rows):
+            return self.field.sample_missing(rows, random_state=rng)
+        filled, given = rows.copy(), self.field.condition(dict(enumerate(rows[0].tolist())))
+        filled[:, np.isnan(rows[0])] = given.sample(len(rows), random_state=rng)
+        return filled
+
+
+def is_one_case(rows: np.ndarray) -> bool:
+    return np.array_equal(rows, np.broadcast_to(rows[0], rows.shape), equal_nan=True)

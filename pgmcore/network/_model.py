@@ -22,7 +22,6 @@ from pgmcore.inference._rows import RowQueries, impossible
 from pgmcore.network._discrete import DiscretePart
 from pgmcore.network._gaussian import GaussianPart
 from pgmcore.network._groups import groups_of
-from pgmcore.network._joint import Joint
 from pgmcore.network._nodes import (
     BaseNode,
     Deterministic,
@@ -162,10 +161,10 @@ class Model:
             for name, node in self.nodes.items()
         }
 
-    def settings(self, codes: np.ndarray) -> Iterator[tuple[np.ndarray, Joint]]:
-        """The rows with each setting of the switches, and the continuous nodes' joint there."""
+    def settings(self, codes: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """The rows with each setting of the switches, and the codes of one of them."""
         for rows in groups_of(codes[:, self.gaussian.switches]):
-            yield rows, self.gaussian.joint(codes[rows[0]])
+            yield rows, codes[rows[0]]
 
     def split(self, rows: Rows, queries: RowQueries) -> Cases:
         origins, codes = np.arange(len(rows.codes)), rows.codes
@@ -184,9 +183,9 @@ class Model:
         values, logs = rows.values[origins], queries.log_partitions(codes)
         gappy = np.isnan(values).any(axis=1)
         logs[~gappy] += self.gaussian.log_densities(codes[~gappy], values[~gappy])
-        for own, joint in self.settings(codes[gappy]):
-            places = np.flatnonzero(gappy)[own]
-            logs[places] += joint.log_densities(values[places])
+        for own, setting in self.settings(codes[gappy]):
+            seen = values[places := np.flatnonzero(gappy)[own]]
+            logs[places] += self.gaussian.joint_for(setting, seen).log_densities(seen)
         return Cases(origins, Rows(codes, values), logs)
 
     def complete(self, rows: Rows, queries: RowQueries, rng: np.random.Generator | None) -> Rows:
@@ -199,8 +198,9 @@ class Model:
             rows = cases.rows.take(best[np.flatnonzero(np.diff(cases.origins, prepend=-1))])
         codes, values = queries.complete(rows.codes, rng), rows.values.copy()
         gappy = np.flatnonzero(np.isnan(values).any(axis=1))
-        for own, joint in self.settings(codes[gappy]):
-            values[gappy[own]] = joint.complete(values[gappy[own]], rng)
+        for own, setting in self.settings(codes[gappy]):
+            seen = values[gappy[own]]
+            values[gappy[own]] = self.gaussian.joint_for(setting, seen).complete(seen, rng)
         return Rows(codes, values)
 
     def draw(self, n: int, rng: np.random.Generator) -> Rows:

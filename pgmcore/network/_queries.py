@@ -109,8 +109,8 @@ class Question:
             raise self.evidence.impossible() from None
         codes, shares = cases.rows.codes[shares > 0], shares[shares > 0]
         marginals = shares @ self.queries.marginals(codes)
-        conditionals = (model.gaussian.joint(own).given(self.values[None]) for own in codes)
-        means, variances = np.stack([(c.means[0], c.variances()) for c in conditionals], axis=1)
+        joints = (model.gaussian.joint_for(own, self.values[None]) for own in codes)
+        means, variances = np.stack([joint.moments(self.values) for joint in joints], axis=1)
         entries: Mapping[Hashable, Any] = {
             name: variables.own(marginals, model.discrete.position[name])
             if (j := model.gaussian.position.get(name)) is None

@@ -34,7 +34,7 @@ def assert_unbiased(net, evidence, kind=Gibbs, n_sweeps=400):
 
 @pytest.mark.parametrize("evidence", [{}, {"report": 1}, {"pair": 3}, {"total": 5, "report": 0}])
 def test_deterministic_nodes_move_with_their_parents(evidence):
-    assert_unbiased(dice(), evidence, partial(Gibbs, burn_in=20), 200)
+    assert_unbiased(dice(), evidence, partial(Gibbs, burn_in=20))
 
 
 def test_hotter_chains_follow_the_rules_too():

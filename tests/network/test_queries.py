@@ -392,3 +392,30 @@ def test_gibbs_moves_between_the_causes_of_a_noisy_or(evidence):
     assert_allclose(found.to_array(), net.query(evidence=evidence).to_array(), atol=0.02)
     direct = Gibbs(net, n_sweeps=20_000, random_state=0).infer(evidence)
     assert_allclose(direct.to_array(), found.to_array())
+
+
+def walk(n, noise=1.0):
+    steps = [GaussianNode(t, [t - 1], 0.5, [1.0], noise if t % 2 else 1.0) for t in range(1, n)]
+    return network(GaussianNode(0, [], 0.0, [], 1.0), *steps)
+
+
+def test_a_long_walk_is_a_brownian_bridge():
+    n, end = 2100, 900.0
+    net, steps = walk(n), np.arange(1, n + 1)
+    means = 0.5 * (steps - 1) + steps / n * (end - 0.5 * (n - 1))
+    variances = steps * (n - steps) / n
+    found = net.query(evidence={n - 1: end})
+    assert_allclose([own.mean for own in found.values()], means, atol=1e-7)
+    assert_allclose([own.variance for own in found.values()], variances, atol=1e-7)
+    assert_allclose(found.log_partition, stats.norm.logpdf(end, 0.5 * (n - 1), n**0.5))
+    draws = np.asarray(net.sample(200, {n - 1: end}, random_state=0))[:, n // 2]
+    assert abs(draws.mean() - means[n // 2]) < 4 * (variances[n // 2] / 200) ** 0.5
+    assert abs(draws.var() / variances[n // 2] - 1) < 4 * (2 / 200) ** 0.5
+    rows = np.full((2, n), np.nan)
+    rows[0, -1], rows[1, 0] = end, 1.0
+    assert_allclose(net.predict(rows), [means, 1 + 0.5 * (steps - 1)], atol=1e-7)
+    assert_allclose(net.score_samples(rows), [found.log_partition, stats.norm.logpdf(1)])
+
+
+def test_a_large_stiff_network_keeps_its_digits():
+    assert_allclose(walk(200, 1e-14).query([199], {0: 0.0})[199].variance, 99, rtol=1e-6)
