@@ -180,9 +180,9 @@ def check_labels(labels: ArrayLike, n_rows: int, K: int) -> np.ndarray | None:
     return known.astype(np.int32) if known.max() >= 0 else None
 
 
-def require_room(size: float, what: str, way_out: str, most: int = 5 * 10**8) -> None:
+def require_room(size: float, what: str, way_out: str, most: float = 5 * 10**8) -> None:
     """Refuse an array before it is allocated."""
     if size > most:
         raise IntractableError(
-            f"{what} would hold {size:,.0f} numbers; the limit is {most:,}. {way_out}"
+            f"{what} would hold {size:,.15g} numbers; the limit is {most:,.0f}. {way_out}"
         )

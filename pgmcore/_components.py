@@ -98,7 +98,8 @@ class ComponentQueries(Estimator):
         """X with each missing number's conditional mean, and each label's most probable value.
 
         With `return_variance`, a second table has the numbers' conditional variances, and the
-        chance that each label is wrong. It is zero where a cell is present.
+        chance that each label is wrong. It is zero where a cell is present. A sparse matrix stays
+        sparse.
         """
         table = self._read(X, SERIAL)
         shares = self._query(mixture.posterior, table)

@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import numpy as np
 
+from pgmcore._arrays import blocks
 from pgmcore._frames import label_array, make_output
 from pgmcore._table import Table
 from pgmcore.families import Family
 
-BLOCK_CELLS = 1 << 16
-
 
 def impute(family: Family, X: Any, table: Table, shares: np.ndarray, return_variance: bool) -> Any:
+    if table.is_sparse:
+        found = fill_sparse(table, lambda own, rows: impute(family, None, own, shares[rows], True))
+        return found if return_variance else found[0]
     table, holes = find_holes(table)
     data, variances, guesses = family._encode(table), np.zeros(holes.shape), []
     for rows in gappy_rows(holes):
@@ -35,12 +38,39 @@ def impute(family: Family, X: Any, table: Table, shares: np.ndarray, return_vari
 def draw_missing(
     family: Family, X: Any, table: Table, components: np.ndarray, rng: np.random.Generator
 ) -> Any:
+    if table.is_sparse:
+        return fill_sparse(
+            table, lambda own, rows: (draw_missing(family, None, own, components[rows], rng), 0)
+        )[0]
     table, holes = find_holes(table)
     data = family._encode(table)
     draws = [
         family._draw_given(data.take(rows), components[rows], rng).T for rows in gappy_rows(holes)
     ]
     return merge(X, table, holes, draws)
+
+
+def stored_holes(matrix: Any) -> tuple[np.ndarray, np.ndarray]:
+    """The places of the NaNs in a CSR matrix's `data`, and their rows."""
+    cells = np.flatnonzero(np.isnan(matrix.data))
+    return cells, matrix.indptr.searchsorted(cells, "right") - 1
+
+
+def fill_sparse(table: Table, fill: Callable[[Table, np.ndarray], Any]) -> tuple[Any, Any]:
+    """The matrix and its variances, from those that `fill` gives for some rows as a dense table."""
+    filled = table.values.astype(float)
+    (cells, rows), variances = stored_holes(filled), filled.copy()
+    variances.data[:] = 0
+    gappy, owners = np.unique(rows, return_inverse=True)
+    for block in blocks(len(gappy), len(table.names), 1):
+        own = slice(*owners.searchsorted([block.start, block.stop]))
+        places = owners[own] - block.start, filled.indices[cells[own]]
+        for out, values in zip(
+            (filled, variances), fill(table.take(gappy[block]).dense(), gappy[block])
+        ):
+            out.data[cells[own]] = values[places] if np.ndim(values) else values
+    variances.eliminate_zeros()
+    return filled, variances
 
 
 def is_boolean(table: Table, c: int) -> bool:
@@ -54,17 +84,16 @@ def find_holes(table: Table) -> tuple[Table, np.ndarray]:
 
 def gappy_rows(holes: np.ndarray) -> list[np.ndarray]:
     rows = np.flatnonzero(holes.any(axis=1) if holes.any() else [])
-    size = max(256, BLOCK_CELLS // holes.shape[1])
-    return [rows[start : start + size] for start in range(0, len(rows), size)]
+    return [rows[own] for own in blocks(len(rows), holes.shape[1], 256)]
 
 
-def merge(X: Any, table: Table, holes: np.ndarray, blocks: list[Any]) -> Any:
-    """The caller's columns, with the values of `blocks[block][column]` in their holes."""
-    if table.labels or not all(isinstance(b, np.ndarray) and b.dtype != object for b in blocks):
-        return make_output(merge_columns(table, holes, blocks), table.backend, X)
-    filled = table.values.astype(np.result_type(table.values, *{b.dtype for b in blocks}))
-    remaining = np.flatnonzero(holes.any(axis=1) if blocks else [])
-    for block in blocks:
+def merge(X: Any, table: Table, holes: np.ndarray, parts: list[Any]) -> Any:
+    """The caller's columns, with the values of `parts[block][column]` in their holes."""
+    if table.labels or not all(isinstance(b, np.ndarray) and b.dtype != object for b in parts):
+        return make_output(merge_columns(table, holes, parts), table.backend, X)
+    filled = table.values.astype(np.result_type(table.values, *{b.dtype for b in parts}))
+    remaining = np.flatnonzero(holes.any(axis=1) if parts else [])
+    for block in parts:
         rows, remaining = np.split(remaining, [block.shape[1]])
         filled[rows] = np.where(holes[rows], block.T, filled[rows])
     if table.backend is None:
@@ -73,7 +102,7 @@ def merge(X: Any, table: Table, holes: np.ndarray, blocks: list[Any]) -> Any:
     return make_output({c: new if n else old for c, n, new, old in columns}, table.backend, X)
 
 
-def merge_columns(table: Table, holes: np.ndarray, blocks: list[Any]) -> dict[Any, np.ndarray]:
+def merge_columns(table: Table, holes: np.ndarray, parts: list[Any]) -> dict[Any, np.ndarray]:
     """For columns of several types."""
     columns, gappy = {}, holes.any(axis=1)
     for c, name in enumerate(table.names):
@@ -82,7 +111,7 @@ def merge_columns(table: Table, holes: np.ndarray, blocks: list[Any]) -> dict[An
             labels = table.labels[c] if len(table.labels[c]) else np.zeros(1)
             column = labels[np.nan_to_num(column).astype(np.intp)]
         if missing.any():
-            values = np.concatenate([block[c] for block in blocks])[missing[gappy]]
+            values = np.concatenate([block[c] for block in parts])[missing[gappy]]
             values = label_array(values) if values.dtype == object else values
             if is_boolean(table, c) and values.dtype != object:
                 values = values > 0.5

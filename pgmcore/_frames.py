@@ -165,28 +165,40 @@ def make_output(
         backend = next((name for name in ("pandas", "polars") if find_spec(name)), None)
     if backend is None:
         return stack_labels(list(columns.values()))
-    data = {name: own.tolist() if own.dtype == object else own for name, own in columns.items()}
     library, model = nw.Implementation.from_backend(backend), as_frame(like)
-    if library.is_pandas():
-        result = library.to_native_namespace().DataFrame(data)
-    else:
-        result = nw.from_dict(data, backend=backend).to_native()
-    if model is None or model.implementation != library:
-        return result
-    kept = [
-        name
-        for name, dtype in (model.schema.items() if same_types else ())
-        if name in columns and _holds(dtype, columns[name])
-    ]
-    types = {name: like[name].dtype for name in kept}
-    if not library.is_pandas_like():
-        return result.cast(types) if library.is_polars() else result
+    is_alike = model is not None and model.implementation == library
+    types = {}
+    if (
+        model is not None
+        and is_alike
+        and same_types
+        and (library.is_polars() or library.is_pandas_like())
+    ):
+        types = {
+            name: native
+            for (name, dtype), native in zip(model.schema.items(), like.dtypes)
+            if name in columns and _holds(dtype, columns[name])
+        }
+    plain = {name: types.pop(name) for name in list(types) if isinstance(types[name], np.dtype)}
+    result = _build_frame(columns | {n: columns[n].astype(t) for n, t in plain.items()}, library)
+    if not (is_alike and library.is_pandas_like()):
+        return result.cast(types) if types else result
     for name, dtype in types.items():
         # In pandas, even an unordered type lists its categories.
         if dtype.name != "category" or result[name].isin(dtype.categories).all():
             result[name] = result[name].astype(dtype)
     result.index = like.index
     return result
+
+
+def _build_frame(columns: dict[Any, np.ndarray], library: Any) -> Any:
+    data = {name: own.tolist() if own.dtype == object else own for name, own in columns.items()}
+    if not library.is_pandas():
+        return nw.from_dict(data, backend=library).to_native()
+    build, types = library.to_native_namespace().DataFrame, {own.dtype for own in columns.values()}
+    if len(types) == 1 and types.pop().kind in "biuf":  # one block costs less than many columns
+        return build(np.array(list(data.values())).T, columns=list(data), copy=False)
+    return build(data)
 
 
 def _holds(dtype: Any, values: np.ndarray) -> bool:

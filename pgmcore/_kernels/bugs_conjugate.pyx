@@ -10,7 +10,8 @@ from libc.math cimport INFINITY, NAN, cbrt, fabs, log, pow, sqrt
 from pgmcore._kernels cimport rng
 from pgmcore._kernels.bugs_arrays cimport array_draw
 from pgmcore._kernels.bugs_laws cimport Law, draw
-from pgmcore._kernels.bugs_program cimport REFRESH, Frame, Operand, Program, slot
+from pgmcore._kernels.bugs_instruction cimport REFRESH, Operand, slot
+from pgmcore._kernels.bugs_program cimport Frame, Program
 from pgmcore._kernels.bugs_updates cimport Update
 from pgmcore._kernels.common cimport copy, fill, intp, larger, require, smaller
 

@@ -6,7 +6,7 @@ from libc.math cimport INFINITY, exp, fabs, floor
 
 from pgmcore._kernels cimport rng
 from pgmcore._kernels.bugs_laws cimport Law, Normaliser, choose_index, log_density
-from pgmcore._kernels.bugs_program cimport GRADIENT, POINTWISE, REFRESH, TOTAL, Operand, slot
+from pgmcore._kernels.bugs_instruction cimport GRADIENT, POINTWISE, REFRESH, TOTAL, Operand, slot
 from pgmcore._kernels.common cimport fill, intp, larger, require, smaller
 from pgmcore._kernels.density cimport Density
 from pgmcore._kernels.nuts cimport Nuts

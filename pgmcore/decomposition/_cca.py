@@ -215,7 +215,8 @@ class CCA(Decomposition):
     def score(self, X: Any, y: Any = None, *, sample_weight: Any = None) -> float:
         """The mean of `score_samples`."""
         scores = self.score_samples(X, y)
-        return float(np.average(scores, weights=check_sample_weight(sample_weight, len(scores))))
+        total, weight = weighted_total(scores, check_sample_weight(sample_weight, len(scores)))
+        return total / weight
 
     def sample(self, n_samples: int = 1, *, random_state: Seed = None) -> tuple[Any, np.ndarray]:
         """Draw rows of X and of y."""

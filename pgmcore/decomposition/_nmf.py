@@ -31,7 +31,7 @@ from pgmcore._checks import (
 from pgmcore._em import Problem, Run
 from pgmcore._em.driver import Settings, optimize
 from pgmcore._estimator import RowDensity
-from pgmcore._filling import find_holes, gappy_rows, merge
+from pgmcore._filling import find_holes, gappy_rows, merge, stored_holes
 from pgmcore._kernels.factorization import share_counts
 from pgmcore._table import Table
 from pgmcore._threads import Workers, split
@@ -319,9 +319,8 @@ class NMF(RowDensity, Decomposition):
         activations = self._activate(data)
         if data.is_sparse:
             filled = data.values.astype(float)
-            cells = np.flatnonzero(np.isnan(filled.data))
-            rows, columns = filled.indptr.searchsorted(cells, "right") - 1, filled.indices[cells]
-            rates = (activations[rows] * self.components_.T[columns]).sum(axis=1)
+            cells, rows = stored_holes(filled)
+            rates = (activations[rows] * self.components_.T[filled.indices[cells]]).sum(axis=1)
             filled.data[cells] = from_rates(rates)
             return filled
         holes = find_holes(data)[1]

@@ -13,10 +13,11 @@ from typing import NamedTuple
 import numpy as np
 import scipy.linalg
 
+from pgmcore._arrays import blocks
+
 MOST_COUPLED = 200  # columns. Among more, no one variance has much bearing on another.
 MOST_EXACT = 32  # rows or columns. A Gram matrix is quicker for more, but has half the digits.
 MOST_GRAM = 128  # rows or columns. For more, a few passes over the root are quicker still.
-BLOCK_CELLS = 1 << 16
 PRECISE, ROUGH = 1e-10, 1e-2  # errors in axes: at the end, and for each unit of a step
 MOST_STEPS = 300
 SETTLED, SETTLED_APART = 1e-13, 1e-10  # of the deviance per cell, up to that many and beyond
@@ -142,8 +143,7 @@ def split_variance(
 
 def runs(root: np.ndarray) -> list[np.ndarray]:
     """Blocks of rows that stay in cache."""
-    size = max(16, BLOCK_CELLS // root.shape[1])
-    return [root[start : start + size] for start in range(0, len(root), size)]
+    return [root[own] for own in blocks(len(root), root.shape[1], 16)]
 
 
 def squares(matrix: np.ndarray) -> np.ndarray:

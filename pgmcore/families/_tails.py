@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 from scipy import stats
+from scipy.special import ndtr
 
 from pgmcore._categories import encode
 from pgmcore._table import Table
@@ -37,9 +38,6 @@ def negative_binomial(family: NegativeBinomial) -> Any:
 
 
 LAWS: dict[type, Any] = {
-    **dict.fromkeys(
-        (Gaussian, FactorAnalyzer), lambda own: stats.norm(own.means_, own._variances() ** 0.5)
-    ),
     StudentT: lambda own: stats.t(
         own.degrees_of_freedom_[:, None], own.means_, own._variances() ** 0.5
     ),
@@ -83,6 +81,13 @@ def tails(family: Family, table: Table) -> np.ndarray:
         raise ValueError(f"{type(family).__name__} needs a cdf method to give residuals.")
     below = np.asarray(family.cdf(numbers(table)[:, 0]), dtype=float)
     return np.array([below, 1 - below])
+
+
+@tails.register
+def _(family: Gaussian | FactorAnalyzer, table: Table) -> np.ndarray:
+    deviations = (numbers(table) - family.means_) / family._variances() ** 0.5
+    lesser, is_low = ndtr(-abs(deviations)), deviations < 0
+    return np.array([np.where(is_low, lesser, 1 - lesser), np.where(is_low, 1 - lesser, lesser)])
 
 
 @tails.register

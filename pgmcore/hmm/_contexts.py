@@ -20,13 +20,13 @@ from sklearn.exceptions import ConvergenceWarning
 
 from pgmcore._arrays import code_type, log, ratio
 from pgmcore._categories import encode, find_categories, show
-from pgmcore._checks import check_probabilities
+from pgmcore._checks import check_probabilities, require_room
 from pgmcore._frames import label_array
 from pgmcore._kernels import contexts as kernel
 from pgmcore._sequences import Sequences
 from pgmcore._table import Table
 from pgmcore._threads import Workers, split
-from pgmcore.exceptions import IntractableError, UnknownCategoryError
+from pgmcore.exceptions import UnknownCategoryError
 from pgmcore.hmm._stationary import stationary
 
 MOST_ORDER = 30
@@ -43,12 +43,12 @@ def count_contexts(K: int, order: int) -> int:
     return sum(K**length for length in range(order + 1))
 
 
-def require_room(K: int, order: int) -> None:
-    if (cells := K * count_contexts(K, order)) > MOST_CELLS:
-        raise IntractableError(
-            f"A chain of order {order} on {K:,} symbols needs {cells:.3g} probabilities; the limit "
-            f"is {MOST_CELLS:,}. Lower the order, or merge rare symbols."
-        )
+def require_order_fits(K: int, order: int) -> None:
+    what, way_out = (
+        f"A chain of order {order} on {K:,} symbols",
+        "Lower the order, or merge rare symbols.",
+    )
+    require_room(K * count_contexts(K, order), what, way_out, MOST_CELLS)
 
 
 @dataclass(frozen=True)
@@ -76,7 +76,7 @@ class Column:
         return label_array(found)
 
     def count(self, categories: np.ndarray, order: int) -> np.ndarray:
-        require_room(len(categories), order)
+        require_order_fits(len(categories), order)
         with self.reading(categories, order) as reader:
             return self._count(reader, len(categories))
 

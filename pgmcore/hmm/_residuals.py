@@ -8,15 +8,13 @@ import numpy as np
 from scipy.sparse import csr_array
 from scipy.special import ndtri, softmax
 
-from pgmcore._arrays import log
+from pgmcore._arrays import blocks, log
 from pgmcore._chains.sparse import is_sparse
 from pgmcore._kernels.log_filter import Moves
 from pgmcore._kernels.paths import predictions
 from pgmcore._sequences import Sequences
 from pgmcore._table import Table
 from pgmcore.families._tails import tails
-
-BLOCK_CELLS = 2**18
 
 
 def residuals(model: Any, table: Table, sequences: Sequences, given: str) -> np.ndarray:
@@ -28,8 +26,8 @@ def residuals(model: Any, table: Table, sequences: Sequences, given: str) -> np.
     if given == "other":
         shares = softmax(log(shares) + log_futures(model, rows, sequences), axis=1)
     found = np.empty(table.values.shape)
-    size = max(1, BLOCK_CELLS // (shares.shape[1] * len(table.names)))
-    for block in np.array_split(np.arange(len(table)), -(-len(table) // size)):
+    for own in blocks(len(table), shares.shape[1] * len(table.names) // 4, 1):
+        block = np.arange(*own.indices(len(table)))
         sides = tails(model.family_, rows.take(block))
         below, above = np.einsum("sikc,ik->sic", sides, shares[block])
         found[block] = np.where(below < above, ndtri(below), -ndtri(above))

@@ -17,8 +17,8 @@ from pgmcore._checks import (
     check_real,
     check_shape,
     locate,
+    require_room,
 )
-from pgmcore.exceptions import IntractableError
 from pgmcore.graph import FactorGraph
 from pgmcore.graph._factor_graph import MOST_STATES, Batch
 
@@ -111,7 +111,7 @@ def grid(
 def check_pairwise(pairwise: ArrayLike, K: int) -> np.ndarray:
     table = check_shape("pairwise", pairwise, None)
     if not table.ndim:
-        require_room(1, K)
+        require_tables_fit(1, K)
         table = np.where(np.eye(K, dtype=bool), 0.0, -table)
     return check_log_potentials("pairwise", table, (K, K))
 
@@ -185,16 +185,13 @@ def likeness(pixels: np.ndarray, directions: list[Direction]) -> np.ndarray:
     return np.exp(distances, out=distances)
 
 
-def require_room(n_tables: int, K: int) -> None:
-    if n_tables * K * K > MOST_CELLS:
-        raise IntractableError(
-            f"{n_tables:,} tables of {K} by {K} would take {8e-9 * n_tables * K * K:,.1f} GB. "
-            "Use fewer levels, or fewer states."
-        )
+def require_tables_fit(n_tables: int, K: int) -> None:
+    what = f"{n_tables:,} tables of {K} by {K}"
+    require_room(n_tables * K * K, what, "Use fewer levels, or fewer states.", MOST_CELLS)
 
 
 def scale(table: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    require_room(len(weights), len(table))
+    require_tables_fit(len(weights), len(table))
     forbidden = table == -np.inf
     tables = np.multiply.outer(weights, np.where(forbidden, 0, table))
     tables[:, forbidden] = -np.inf

@@ -123,7 +123,9 @@ class SparseJoint:
         from pgmcore.mrf import GaussianMRF
 
         with suppress(ValueError):
-            field = GaussianMRF.from_params(precision=(precision := whitener.T @ whitener), mean=means)
+            field = GaussianMRF.from_params(
+                precision=(precision := whitener.T @ whitener), mean=means
+            )
             if (field.variances_ * precision.diagonal()).max() < STIFF**2:
                 return cls(field)
         return None

@@ -110,5 +110,5 @@ def test_bad_input_is_named(options, message):
 
 
 def test_huge_tables_are_refused():
-    with pytest.raises(IntractableError, match="GB"):
+    with pytest.raises(IntractableError, match="2,621,440,000 numbers"):
         grid(np.zeros((2, 2, 200)), image=np.eye(2), levels=2**16)

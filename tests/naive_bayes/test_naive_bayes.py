@@ -159,3 +159,14 @@ def test_score_is_the_accuracy(labels):
     assert model.score(X, labels) == accuracy_score(labels, model.predict(X))
     with pytest.raises(ValueError, match="inconsistent numbers"):
         model.score(X, labels[:1])
+
+
+@pytest.mark.parametrize("name", ["MultinomialNB", "BernoulliNB", "GaussianNB", "CategoricalNB"])
+def test_a_sparse_matrix_is_filled_in_as_a_dense_one_is(rng, name):
+    X, y = rng.binomial(1, 0.3, (40, 3000)).astype(float), np.arange(40) % 3
+    model = getattr(naive_bayes, name)().fit(X, y)
+    X[5:][rng.random((35, 3000)) < 0.01] = np.nan
+    found = model.impute(scipy.sparse.csr_array(X), return_variance=True)
+    assert_allclose([own.toarray() for own in found], model.impute(X, return_variance=True))
+    drawn = model.sample_missing(scipy.sparse.csr_array(X), random_state=0).toarray()
+    assert_array_equal(np.where(np.isnan(X) & np.isfinite(drawn), np.nan, drawn), X)
