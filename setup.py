@@ -36,8 +36,8 @@ SCALAR = {
     "arena", "autoregression", "buckets", "bugs_arrays", "bugs_conjugate", "bugs_functions",
     "bugs_laws", "bugs_links", "bugs_updates", "clusters", "conditionals", "contexts", "cpu",
     "density", "density_view", "discrete", "distance", "factorial", "followers", "gathers",
-    "graph", "mean_field", "metropolis", "nuts", "ordering", "paths", "search", "slice",
-    "small", "topic_gibbs", "trws",
+    "graph", "mean_field", "metropolis", "nuts", "ordering", "paths", "sampler", "search",
+    "slice", "small", "topic_gibbs", "trws",
 }  # fmt: skip
 SUMS_IN_ANY_ORDER = ["-fassociative-math -fno-signed-zeros -fno-trapping-math"]
 OWN_FLAGS = {

@@ -1,8 +1,9 @@
 import numpy as np
 
 from pgmcore._kernels.graph import Graph
+from pgmcore._kernels.sampler import Sampler
 
-class ClusterChain:
+class ClusterChain(Sampler):
     n_clusters: int
     n_grown: int
     n_turned: int
@@ -15,8 +16,3 @@ class ClusterChain:
         start: np.ndarray,
         seed: np.ndarray,
     ) -> None: ...
-    def advance(
-        self, n_sweeps: int, coldness: float = 1, marginals: np.ndarray | None = None
-    ) -> None: ...
-    def draw(self, out: np.ndarray, thin: int) -> None: ...
-    def current(self) -> np.ndarray: ...

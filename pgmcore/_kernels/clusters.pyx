@@ -11,11 +11,12 @@ Swendsen and Wang (1987) turn every cluster; Wolff (1989) grows one from a rando
 
 from libc.math cimport exp, expm1, fabs
 from libc.stdint cimport int32_t, uint8_t
-from libc.string cimport memcpy, memset
+from libc.string cimport memset
 
 from pgmcore._kernels.arena cimport Arena
 from pgmcore._kernels.common cimport add, fill, intp, larger, require
 from pgmcore._kernels.graph cimport Graph
+from pgmcore._kernels.sampler cimport Sampler
 from pgmcore._kernels.uniforms cimport Streams, fill_uniform, seed_streams
 
 import numpy as np
@@ -30,18 +31,16 @@ cdef struct Link:
     int32_t unequal
 
 
-cdef class ClusterChain:
+cdef class ClusterChain(Sampler):
     """One chain, from `start`, which must have positive probability.
 
     With `single`, a sweep is `n_clusters` of Wolff's moves. While that is zero, a sweep goes on
     until it has turned as many variables as there are, which is biased and only fit for burn-in.
     """
 
-    cdef Graph graph
     cdef Arena arena
     cdef Streams streams
     cdef const double[::1] unary, couplings
-    cdef int32_t[::1] states
     cdef Link* links
     cdef int32_t* members
     cdef uint8_t* taken
@@ -78,25 +77,6 @@ cdef class ClusterChain:
                 self.links[link].other = graph.scopes[2 * f + (graph.scopes[2 * f] == v)]
                 self.links[link].unequal = couplings[f] < 0
         self.cool(1)
-
-    def advance(self, intp n_sweeps, double coldness=1, double[::1] marginals=None):
-        """Sweep with the potentials raised to `coldness`. Each sweep adds to `marginals`."""
-        require(marginals is None or len(marginals) == self.graph.n_states, "marginals")
-        cdef double* sums = NULL if marginals is None else &marginals[0]
-        with nogil:
-            self.sweep(n_sweeps, coldness, sums)
-
-    def draw(self, int32_t[:, ::1] out, intp thin):
-        """Fill each row with the states after `thin` more sweeps."""
-        require(out.shape[1] == self.graph.n_variables, "draws")
-        cdef intp row
-        with nogil:
-            for row in range(out.shape[0]):
-                self.sweep(thin, 1, NULL)
-                memcpy(&out[row, 0], &self.states[0], out.shape[1] * sizeof(int32_t))
-
-    def current(self):
-        return np.array(self.states)
 
     cdef void cool(self, double coldness) noexcept nogil:
         cdef intp link

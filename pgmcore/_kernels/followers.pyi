@@ -1,8 +1,9 @@
 import numpy as np
 
 from pgmcore._kernels.graph import Graph
+from pgmcore._kernels.sampler import Sampler
 
-class FollowingChain:
+class FollowingChain(Sampler):
     def __init__(
         self,
         graph: Graph,
@@ -12,8 +13,3 @@ class FollowingChain:
         start: np.ndarray,
         generator: np.random.Generator,
     ) -> None: ...
-    def advance(
-        self, n_sweeps: int, coldness: float = 1, marginals: np.ndarray | None = None
-    ) -> None: ...
-    def draw(self, out: np.ndarray, thin: int) -> None: ...
-    def current(self) -> np.ndarray: ...

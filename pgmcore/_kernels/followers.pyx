@@ -8,32 +8,29 @@ also get uniform proposals, under Metropolis's test.
 """
 
 from libc.math cimport INFINITY, exp
-from libc.stdint cimport int32_t
-from libc.string cimport memcpy
 
 from pgmcore._kernels.arena cimport Arena
 from pgmcore._kernels.common cimport add, intp, larger, require
 from pgmcore._kernels.graph cimport Graph, cell_of
 from pgmcore._kernels.heap cimport Heap, reprioritize
 from pgmcore._kernels.rng cimport Bits, bits_of, uniform, up_to
+from pgmcore._kernels.sampler cimport Sampler
 
 import numpy as np
 
 
-cdef class FollowingChain:
+cdef class FollowingChain(Sampler):
     """One chain, from `start`, which must have positive probability.
 
     `rules` lists those factors, each after any that sets one of its inputs.
     """
 
-    cdef Graph graph
     cdef Arena arena
     cdef object generator
     cdef Bits* bits
     cdef const double[::1] unary, tables
     cdef const intp[::1] rules
     cdef intp[::1] ranks  # of each variable's rule, or -1 for a leader
-    cdef int32_t[::1] states
     cdef Heap waiting  # the rules whose inputs have changed, the earliest first
     cdef double* values  # of each factor
     cdef double* weights
@@ -68,25 +65,6 @@ cdef class FollowingChain:
         self.weights = self.arena.doubles(graph.widest)
         for f in range(graph.n_factors):
             self.values[f] = tables[cell_of(graph, f, &self.states[0], -1, &step)]
-
-    def advance(self, intp n_sweeps, double coldness=1, double[::1] marginals=None):
-        """Sweep with the potentials raised to `coldness`. Each sweep adds to `marginals`."""
-        require(marginals is None or len(marginals) == self.graph.n_states, "marginals")
-        cdef double* sums = NULL if marginals is None else &marginals[0]
-        with nogil:
-            self.sweep(n_sweeps, coldness, sums)
-
-    def draw(self, int32_t[:, ::1] out, intp thin):
-        """Fill each row with the states after `thin` more sweeps."""
-        require(out.shape[1] == self.graph.n_variables, "draws")
-        cdef intp row
-        with nogil:
-            for row in range(out.shape[0]):
-                self.sweep(thin, 1, NULL)
-                memcpy(&out[row, 0], &self.states[0], out.shape[1] * sizeof(int32_t))
-
-    def current(self):
-        return np.array(self.states)
 
     cdef void sweep(self, intp n_sweeps, double coldness, double* sums) noexcept nogil:
         cdef intp _sweep, _try, v

@@ -20,6 +20,7 @@ from pgmcore._kernels.conditionals cimport WIDTH, Rows, Site, Walk, sum_rows
 from pgmcore._kernels.gathers cimport gather
 from pgmcore._kernels.graph cimport Graph, add_conditional, cell_of
 from pgmcore._kernels.products cimport mixed_dot
+from pgmcore._kernels.sampler cimport Sampler
 from pgmcore._kernels.uniforms cimport Streams, fill_uniform, seed_streams
 from pgmcore._kernels.vecmath cimport exp, exponentiate
 
@@ -138,14 +139,12 @@ cdef class Schedule:
         return 0
 
 
-cdef class Chain:
+cdef class Chain(Sampler):
     """One chain, from `start`, which must have positive probability."""
 
     cdef Schedule schedule
-    cdef Graph graph
     cdef Arena arena
     cdef Streams streams
-    cdef int32_t[::1] states
     cdef float* spins
     cdef float* seen
     cdef int32_t* cells  # of each factor, if they are tracked
@@ -187,22 +186,6 @@ cdef class Chain:
             for i in range(graph.n_factors):
                 self.cells[i] = cell_of(graph, i, &self.states[0], -1, &step)
 
-    def advance(self, intp n_sweeps, double coldness=1, double[::1] marginals=None):
-        """Sweep with the potentials raised to `coldness`. Conditionals add to `marginals`."""
-        require(marginals is None or len(marginals) == self.graph.n_states, "marginals")
-        cdef double* sums = NULL if marginals is None else &marginals[0]
-        with nogil:
-            self.sweep(n_sweeps, coldness, sums)
-
-    def draw(self, int32_t[:, ::1] out, intp thin):
-        """Fill each row with the states after `thin` more sweeps."""
-        require(out.shape[1] == self.graph.n_variables, "draws")
-        cdef intp row
-        with nogil:
-            for row in range(out.shape[0]):
-                self.sweep(thin, 1, NULL)
-                self.write(&out[row, 0])
-
     def cool(self, const double[::1] ladder):
         """Sweep once at each coldness. Returns the states before each sweep."""
         cdef int32_t[:, ::1] out = np.empty((len(ladder), self.graph.n_variables), dtype=np.int32)
@@ -211,11 +194,6 @@ cdef class Chain:
             for row in range(out.shape[0]):
                 self.write(&out[row, 0])
                 self.sweep(1, ladder[row], NULL)
-        return out.base
-
-    def current(self):
-        cdef int32_t[::1] out = np.empty(self.graph.n_variables, dtype=np.int32)
-        self.write(&out[0])
         return out.base
 
     cdef void write(self, int32_t* out) noexcept nogil:

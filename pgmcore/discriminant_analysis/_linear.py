@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -33,12 +34,29 @@ from pgmcore.naive_bayes import NaiveBayes
 
 
 class TiedGaussian(Gaussian):
-    """Gaussians with one covariance, which compare complete rows by one linear map."""
+    """Gaussians with one covariance, which compare complete rows by one linear map.
+
+    `_slopes` are as in `WideGaussian`, if they are known. In flat directions, those worked out from
+    the parameters would magnify the rounding of the means.
+    """
+
+    _slopes: np.ndarray | None = None
+
+    def _assign(self, name: str, value: Any, argument: str) -> None:
+        super()._assign(name, value, argument)
+        self._slopes = None
+
+    def _set_covariances(self, covariances: np.ndarray) -> int:
+        self._slopes = None
+        return super()._set_covariances(covariances)
 
     def _emission(self, data: Table) -> Emission:
         centre, offsets = centred(self._means, np.full(self.n_components_, 1 / self.n_components_))
-        white = offsets @ self._whiteners[0].T
-        slopes, levels = white @ self._whiteners[0], -0.5 * (white * white).sum(axis=1)
+        if self._slopes is None:
+            slopes = offsets @ self._whiteners[0].T @ self._whiteners[0]
+        else:
+            slopes = self._slopes - self._slopes.mean(axis=0)
+        levels = -0.5 * np.einsum("kd,kd->k", offsets, slopes)
         return LinearDiscriminant(super()._emission(data), data.columns, centre, slopes, levels)
 
 
@@ -188,10 +206,10 @@ class LinearDiscriminantAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMix
             if codes.min() >= 0:
                 rows = data.floats(), codes, np.ones(len(data)) if weights is None else weights
                 parts = zip(earlier, rows) if earlier else zip(rows)
-                return self._fit_wide(Rows(*map(np.concatenate, parts)), found)
+                return self._fit_wide(Rows(*map(np.concatenate, parts)), found, data.names)
         return super()._add(data, y, weights, classes, afresh)
 
-    def _fit_wide(self, rows: Rows, classes: np.ndarray) -> None:
+    def _fit_wide(self, rows: Rows, classes: np.ndarray, names: Sequence[Hashable]) -> None:
         require_two(classes)
         counts, means, root = rows.moments(len(classes))
         priors = self._priors(counts / counts.sum())
@@ -199,6 +217,9 @@ class LinearDiscriminantAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMix
         scales = scales_of(squares(root), scales_of(priors @ offsets**2, 0))
         if not scales.all():
             scales[scales == 0] = rows.units(scales == 0)
+        if scales.min() < 1e-145:
+            name = names[int(scales.argmin())]
+            raise ValueError(f"Column {name!r} varies too little to square; rescale it.")
         root /= scales
         values, axes = live_axes(root, self.tol)
         whitener = (axes / np.sqrt(values)[:, None] / scales).T
@@ -230,8 +251,10 @@ class LinearDiscriminantAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMix
             apart = (offsets / scales) @ flat @ flat.T * scales
             means = means - apart
             covariance = thicken(within + apart.T * priors @ apart, flat, scales)
+        family = TiedGaussian.from_params(means, (covariance + covariance.T) / 2, "tied")
+        family._slopes = offsets @ whitener @ whitener.T
         return self._discriminate(moments.means, priors, whitener, between) | {
-            "family_": TiedGaussian.from_params(means, (covariance + covariance.T) / 2, "tied"),
+            "family_": family,
             "_covariance": pool(covariances, priors),
             "_rows": None,
         }

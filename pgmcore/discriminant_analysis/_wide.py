@@ -12,10 +12,9 @@ from typing import NamedTuple, NoReturn, Self
 import numpy as np
 
 from pgmcore._arrays import ratio, read_only
-from pgmcore._checks import check_shape
 from pgmcore._kernels.discriminant import LinearDiscriminant
 from pgmcore._kernels.emission import Emission
-from pgmcore._table import Table
+from pgmcore._table import SERIAL, Table
 from pgmcore.discriminant_analysis._covariances import ROUNDING
 from pgmcore.families import Family
 from pgmcore.families._low_rank import LowRank, Posterior
@@ -83,7 +82,7 @@ class WideGaussian(Family):
         return self._shared.covariance()
 
     def log_density(self, X: np.ndarray) -> np.ndarray:
-        table = check_shape("X", X, (None, self.n_features_in_))
+        table = self._read(X, SERIAL).numeric().floats()
         out = np.empty((len(table), self.n_components_))
         whole = ~np.isnan(table).any(axis=1)
         rows = table[whole]

@@ -26,7 +26,7 @@ N_SCOUTS = 32
 
 
 class Sweeper(Protocol):
-    """What a sampler asks of a chain. `_kernels/gibbs.pyx` describes each method."""
+    """What a sampler asks of a chain. `_kernels/sampler.pyx` describes each method."""
 
     def advance(
         self, n_sweeps: int, coldness: float = 1, marginals: np.ndarray | None = None

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
+from pgmcore._arrays import read_only
 from pgmcore._categories import check_categories
 from pgmcore._checks import Seed, check_finite, check_integer, check_log_potentials
 from pgmcore._table import Table
@@ -218,9 +219,7 @@ class RestrictedBoltzmannMachine(ClassNamePrefixFeaturesOutMixin, TransformerMix
 
     def _parts(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         self._require_fitted()
-        weights = self._weights.view()
-        weights.flags.writeable = False
-        return self._layers.split(weights)
+        return self._layers.split(read_only(self._weights))
 
     def _find_categories(self, table: Table, weights: np.ndarray | None) -> list[np.ndarray]:
         return find_two_categories(self.categories, table, weights)

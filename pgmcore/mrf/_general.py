@@ -8,6 +8,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
+from pgmcore._arrays import read_only
 from pgmcore._categories import check_categories, check_states
 from pgmcore._checks import Seed, check_finite, check_log_potentials, check_sample_weight
 from pgmcore.graph._variables import Variables
@@ -127,9 +128,7 @@ class FeatureField(DiscreteField):
     @property
     def weights_(self) -> np.ndarray:
         self._require_fitted()
-        weights = self._weights.view()
-        weights.flags.writeable = False
-        return weights
+        return read_only(self._weights)
 
     def expected_features(
         self, X: Any = None, *, sample_weight: ArrayLike | None = None

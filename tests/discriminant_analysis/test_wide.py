@@ -3,7 +3,6 @@ import tracemalloc
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from scipy.special import softmax
 from scipy.stats import multivariate_normal
 from sklearn import discriminant_analysis as peers
 
@@ -32,13 +31,6 @@ def dense(monkeypatch):
     return fit
 
 
-def assert_alike(ours, theirs, X, attributes=ATTRIBUTES):
-    """The dense model's own probabilities come through a matrix that is nearly singular."""
-    for name in attributes.split():
-        assert_allclose(getattr(ours, name), getattr(theirs, name), 1e-8, 1e-10, err_msg=name)
-    assert_allclose(ours.decision_function(X), theirs.decision_function(X), 1e-8, 1e-10)
-
-
 @pytest.mark.parametrize("K", [2, 4])
 def test_it_has_scikit_learns_numbers(rng, K):
     X, y = classes(rng, K, 60, 90)
@@ -53,8 +45,7 @@ def test_it_is_the_dense_model(rng, data, dense):
     weights = rng.integers(3, size=len(X))
     ours, theirs = LDA().fit(X, y, weights), dense(X, y, weights)
     assert type(ours.family_) is not type(theirs.family_)
-    assert_alike(ours, theirs, new, f"{ATTRIBUTES} scalings_ class_count_")
-    assert_allclose(ours.predict_proba(new), softmax(theirs.decision_function(new), 1), 1e-8, 1e-10)
+    assert_same(ours, theirs, new, f"{ATTRIBUTES} scalings_ class_count_")
     covariance = ours.family_.covariances_
     assert_allclose(covariance, theirs.family_.covariances_, 1e-7, 1e-9)
     new[rng.random(new.shape) < 0.02] = np.nan
@@ -87,9 +78,9 @@ def test_batches_add_up_and_survive_a_file(tmp_path, data, dense):
     model = LDA().partial_fit(X[y < 2], y[y < 2], [0, 1, 2]).partial_fit(X[y == 2], y[y == 2])
     io.save(model, tmp_path / "model")
     model = io.load(tmp_path / "model")
-    assert_alike(model, dense(X, y), more)
+    assert_same(model, dense(X, y), more, ATTRIBUTES)
     whole = dense(np.vstack([X, more]), np.append(y, labels))
-    assert_alike(model.partial_fit(more, labels), whole, more)
+    assert_same(model.partial_fit(more, labels), whole, more, ATTRIBUTES)
 
 
 def test_memory_grows_in_step_with_the_columns(rng):
@@ -101,3 +92,12 @@ def test_memory_grows_in_step_with_the_columns(rng):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 20 * X.nbytes
+
+
+@pytest.mark.parametrize("D", [30, 100])
+def test_a_far_origin_costs_only_its_digits(rng, D):
+    X, y = classes(rng, n=40, D=D)
+    near, far = (LDA().fit(X[:20] + shift, y[:20]).predict_proba(X + shift) for shift in (0, 1e9))
+    assert_allclose(far, near, atol=1e-4)
+    with pytest.raises(ValueError, match="varies too little"):
+        LDA().fit(X[:20] * 1e-200, y[:20])

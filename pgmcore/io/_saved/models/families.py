@@ -212,6 +212,7 @@ AFTER: dict[type, list[Field]] = {
         )
     ],
     EmpiricalGaussian: [attribute("given_", kind(priors.NormalInverseWishart), key="given_prior")],
+    TiedGaussian: [attribute("_slopes", maybe(numbers("KD")), optional=True)],
     WideGaussian: [
         attribute("_means", numbers("KD")),
         attribute("_slopes", numbers("KD")),
