@@ -23,6 +23,7 @@ Result = TypeVar("Result")
 # Rough nanoseconds. A task must outweigh its dispatch, and end soon after Ctrl-C.
 SHORTEST_TASK = 1.5e5
 LONGEST_TASK = 3e7
+LEAST_SHARED = 9e5  # less work does not repay waking a second thread
 
 
 def thread_count(n_jobs: int | None) -> int:
@@ -38,6 +39,8 @@ def thread_count(n_jobs: int | None) -> int:
 
 def task_count(cost: float, result_size: int = 0) -> int:
     """Into how many tasks to split `cost` nanoseconds, if each returns `result_size` numbers."""
+    if cost < LEAST_SHARED:
+        return 1
     duration = max(SHORTEST_TASK, min(cost / 32, LONGEST_TASK), 8.0 * result_size)
     tasks = max(1, int(cost / duration))
     return tasks if tasks < 3 else 4 * round(tasks / 4)
@@ -45,7 +48,7 @@ def task_count(cost: float, result_size: int = 0) -> int:
 
 def split(n: int, cost: float, result_size: int = 0) -> list[tuple[int, int]]:
     """Ranges that cover `n` items of `cost` nanoseconds each."""
-    if n * cost < 2 * SHORTEST_TASK:
+    if n * cost < LEAST_SHARED:
         return [(0, n)]
     tasks = min(n, task_count(n * cost, result_size))
     return list(pairwise(n * task // tasks for task in range(tasks + 1)))

@@ -24,8 +24,9 @@ cdef class LinearDiscriminant(Emission):
         cdef intp K = gaussians.n_components, D = columns.n_columns
         require(slopes.shape[0] == len(offsets) == K, "discriminants")
         require(slopes.shape[1] == len(centre) == D and gaussians.n_rows == columns.n_rows, "data")
-        self.describe(columns.n_rows, K, gaussians.n_statistics,
-                      max(gaussians.scratch_rows, 2 * D), gaussians.cost)
+        # Most calls need only the linear functions, so the Gaussians' cost counts for little.
+        self.describe(columns.n_rows, K, gaussians.n_statistics, max(gaussians.scratch_rows, 2 * D),
+                      0.2 * D + 0.03 * K * D + gaussians.cost / 16)
         self.scratch_extra = gaussians.scratch_extra
         self.gaussians, self.columns = gaussians, columns
         self.centre, self.slopes, self.offsets = centre, slopes, offsets

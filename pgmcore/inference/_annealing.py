@@ -17,7 +17,7 @@ import numpy as np
 from pgmcore._checks import Seed, check_integer, check_random_state
 from pgmcore._kernels.gibbs import Chain, Schedule
 from pgmcore._progress import Progress
-from pgmcore._threads import SHORTEST_TASK, Workers, split
+from pgmcore._threads import LEAST_SHARED, SHORTEST_TASK, Workers, split
 from pgmcore.exceptions import SearchLimitError
 from pgmcore.inference._engine import Engine
 from pgmcore.inference._evidence import Evidence
@@ -119,7 +119,7 @@ class AnnealedImportanceSampling(Engine):
             return total
 
         with (
-            Workers(self.n_jobs if cost * self.n_steps > SHORTEST_TASK else 1) as workers,
+            Workers(self.n_jobs if cost * self.n_steps > LEAST_SHARED else 1) as workers,
             Progress(self.verbose, self.n_chains, "Annealing") as progress,
         ):
             log_weights = np.array(workers.map(cool, range(self.n_chains)))

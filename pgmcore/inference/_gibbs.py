@@ -13,7 +13,7 @@ from pgmcore._checks import Seed, check_indices, check_integer, check_random_sta
 from pgmcore._kernels.followers import FollowingChain
 from pgmcore._kernels.gibbs import Chain, Schedule
 from pgmcore._progress import Progress
-from pgmcore._threads import LONGEST_TASK, SHORTEST_TASK, Workers
+from pgmcore._threads import LEAST_SHARED, LONGEST_TASK, Workers
 from pgmcore.graph._flat import FlatGraph
 from pgmcore.graph._structure import topological_order
 from pgmcore.inference._engine import Engine
@@ -240,7 +240,7 @@ class Gibbs(Engine):
             codes = self._find_possible(evidence, preferences, rng) if start is None else start
             chains.append(make(codes, rng))
         total = self.burn_in + n_sweeps
-        workers = Workers(self.n_jobs if total * work > SHORTEST_TASK else 1)
+        workers = Workers(self.n_jobs if total * work > LEAST_SHARED else 1)
 
         def run_chain(number: int) -> Result:
             run = Runner(chains[number], work, workers, progress)

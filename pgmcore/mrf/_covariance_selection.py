@@ -18,6 +18,7 @@ from sklearn.exceptions import ConvergenceWarning
 from pgmcore._em import Problem, Run
 from pgmcore._em.problem import QUIET
 from pgmcore._progress import Progress
+from pgmcore._table import SERIAL
 from pgmcore._threads import Workers
 from pgmcore.mrf._precision import (
     Factor,
@@ -67,7 +68,7 @@ class Selection:
         if not np.isnan(values).any():
             self.progress, matrix = progress, self.found.factor.matrix
             entries = min(8 * len(self.mean), 1024) if is_dense(matrix) else matrix.nnz
-            parts = batches(len(values), entries)
+            parts, workers = batches(len(values), entries), SERIAL if is_dense(matrix) else workers
             return self._update(
                 workers.sum(lambda rows: Holes(matrix, values[rows]).moments(shares[rows]), parts)
             )

@@ -25,11 +25,19 @@ from pgmcore._checks import (
 from pgmcore._estimator import Estimator, RowDensity
 from pgmcore._frames import make_output
 from pgmcore._progress import Progress
-from pgmcore._table import Table
+from pgmcore._table import SERIAL, Table
 from pgmcore._threads import Workers
 from pgmcore.mrf._covariance_selection import Selection, Solution, identity_on
 from pgmcore.mrf._layout import check_edges
-from pgmcore.mrf._precision import Factor, Holes, batches, check_precision, rows_of, with_values
+from pgmcore.mrf._precision import (
+    Factor,
+    Holes,
+    batches,
+    check_precision,
+    is_dense,
+    rows_of,
+    with_values,
+)
 
 
 def check_sites(name: str, value: ArrayLike, n: int) -> np.ndarray:
@@ -194,7 +202,8 @@ class GaussianMRF(RowDensity, Estimator):
         with Workers(1 if in_order else self.n_jobs) as workers:
             table = self._read(X, workers)
             values, matrix = table.numeric().floats(), self._factor.matrix
-            parts = workers.map(
+            # Complete rows of a dense field are one product, for which BLAS has its own threads.
+            parts = (SERIAL if is_dense(matrix) and not table.has_missing else workers).map(
                 lambda rows: ask(Holes(matrix, values[rows] - self._mean)),
                 batches(len(values), matrix.nnz if table.has_missing else 8 * matrix.shape[0]),
             )
