@@ -23,7 +23,7 @@ Result = TypeVar("Result")
 # Rough nanoseconds. A task must outweigh its dispatch, and end soon after Ctrl-C.
 SHORTEST_TASK = 1.5e5
 LONGEST_TASK = 3e7
-LEAST_SHARED = 9e5  # less work does not repay waking a second thread
+LEAST_SHARED = 9e5  # less work in one call does not repay starting a thread
 
 
 def thread_count(n_jobs: int | None) -> int:
@@ -39,32 +39,38 @@ def thread_count(n_jobs: int | None) -> int:
 
 def task_count(cost: float, result_size: int = 0) -> int:
     """Into how many tasks to split `cost` nanoseconds, if each returns `result_size` numbers."""
-    if cost < LEAST_SHARED:
-        return 1
     duration = max(SHORTEST_TASK, min(cost / 32, LONGEST_TASK), 8.0 * result_size)
     tasks = max(1, int(cost / duration))
     return tasks if tasks < 3 else 4 * round(tasks / 4)
 
 
+class Ranges(list[tuple[int, int]]):
+    """Tasks whose total cost is known."""
+
+    cost: float
+
+
 def split(n: int, cost: float, result_size: int = 0) -> list[tuple[int, int]]:
     """Ranges that cover `n` items of `cost` nanoseconds each."""
-    if n * cost < LEAST_SHARED:
+    if n * cost < 2 * SHORTEST_TASK:
         return [(0, n)]
     tasks = min(n, task_count(n * cost, result_size))
-    return list(pairwise(n * task // tasks for task in range(tasks + 1)))
+    ranges = Ranges(pairwise(n * task // tasks for task in range(tasks + 1)))
+    ranges.cost = n * cost
+    return ranges
 
 
 class Workers:
     """The caller's thread, and helpers that start when there is enough work to share."""
 
-    __slots__ = ("_cancelled", "_n_jobs", "_pool")
+    __slots__ = ("_cancelled", "_n_jobs", "_pool", "_spent")
 
     def __init__(self, n_jobs: int | None = None) -> None:
         if n_jobs is not None and not (is_whole(n_jobs) and n_jobs):
             raise ValueError(f"n_jobs must be None or a non-zero integer; got {n_jobs!r}.")
         self._n_jobs = n_jobs
         self._pool: ThreadPoolExecutor | None = None
-        self._cancelled = False
+        self._cancelled, self._spent = False, 0.0
 
     def __enter__(self) -> Self:
         return self
@@ -102,7 +108,8 @@ class Workers:
         return total[0]
 
     def _run(self, task: Callable, items: Sequence, collect: Callable[[Any], None]) -> None:
-        helpers = thread_count(self._n_jobs) - 1
+        self._spent += items.cost if isinstance(items, Ranges) else LEAST_SHARED
+        helpers = thread_count(self._n_jobs) - 1 if self._spent >= LEAST_SHARED else 0
         if helpers == 0 or not items:
             for item in items:
                 collect(task(item))

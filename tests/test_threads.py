@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from pgmcore._threads import Workers, thread_count
+from pgmcore._threads import LEAST_SHARED, Workers, split, thread_count
 from pgmcore.decomposition import NMF, MatrixFactorization
 from pgmcore.graph import FactorGraph
 from pgmcore.hmm import GaussianHMM
@@ -36,6 +36,17 @@ def test_results_are_added_in_order_and_the_first_error_wins():
         assert workers.sum(task, range(30)) == sum(map(task, range(30)))
         with pytest.raises(KeyError, match="30"):
             workers.map(task, range(60))
+
+
+def test_a_thread_starts_only_once_the_work_adds_up_to_enough():
+    tasks, before = split(100, 0.4 * LEAST_SHARED / 100), threading.active_count()
+    assert len(tasks) > 1
+    started = []
+    with Workers(2) as workers:
+        for _ in range(3):
+            assert workers.map(lambda rows: rows, tasks) == tasks
+            started.append(threading.active_count() - before)
+    assert started == [0, 0, 1]
 
 
 def test_the_default_honours_omp_num_threads(monkeypatch):
