@@ -117,14 +117,14 @@ def parquet(client, gigabytes, parent):
 
 def speed(n):
     X, n_iter = on_workers(n, 4), 20
-    local = X.compute()
+    local = np.concatenate([block.compute() for block in X.blocks])  # too much for one worker
     times = [[timed(partial(model(n_iter).fit, own)) for own in (local, X)] for _ in range(3)]
     threads, workers = np.min(times, axis=0)
     print(
         f"In memory: {n:,} rows, {n_iter} iterations; two threads {threads:.2f} s, "
         f"two workers {workers:.2f} s: {threads / workers:.0%} of the local speed"
     )
-    return per_iteration(local, 2, n_jobs=1) / n
+    return np.median([per_iteration(local, 8, n_jobs=1) for _ in range(3)]) / n
 
 
 def traffic(client, n):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from itertools import pairwise
+from threading import get_ident
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from pgmcore._chains.results import BestPath
 from pgmcore._chains.sparse import SparseSweeper, is_sparse
 from pgmcore._checks import check_integer
 from pgmcore._kernels import mixture
-from pgmcore._kernels.chain import Chain
+from pgmcore._kernels.chain import Chain, Sweep
 from pgmcore._kernels.emission import Emission
 from pgmcore._kernels.forward_backward_lanes import LanesForwardBackward
 from pgmcore._kernels.log_filter import Moves
@@ -99,11 +100,15 @@ class Sweeper:
         K = len(startprob)
         chain = Chain(emission, startprob, transmat.reshape(-1, K, K))
         impossible: list[int] = []
+        latest: dict[int, Sweep] = {}  # of each thread
         counting = options.get("counting", False)
         growth = 2 if counting else 4  # a fit's many passes repay finding a short overlap
 
         def task(groups: tuple[int, int]) -> np.ndarray:
             sweep = kernel(chain, plan, self.workers.poll, **options)
+            if done := latest.get(thread := get_ident()):
+                sweep.inherit(done)
+            latest[thread] = sweep
             agreed = sweep.run(*groups)
             if sweep.impossible >= 0:
                 impossible.append(sweep.impossible)

@@ -50,6 +50,11 @@ cdef class Sweep:
         if len(chain.per_step) > 1:
             chain.allocate(&self.own, self.arena)
 
+    def inherit(self, Sweep done not None):
+        """Take over a finished sweep's memory. New memory would cost a fault for each page."""
+        self.store, self.memory, self.capacity = done.store, done.memory, done.capacity
+        done.memory = NULL
+
     def run(self, intp first, intp last):
         """Run groups `first` to `last`. False as soon as two of their pieces disagree at a seam."""
         require(0 <= first <= last < len(self.plan.groups), "groups")
