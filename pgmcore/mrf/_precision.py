@@ -118,8 +118,14 @@ class Factor:
 
     def draw(self, n: int, rng: np.random.Generator) -> np.ndarray:
         """Centred rows: the inverse times noise whose covariance is the matrix."""
-        noise = rng.standard_normal((n, len(self.order))) * np.sqrt(self.pivots)
-        return self.lu.solve((self.lu.L @ noise.T)[self.order]).T * self.scales
+        noise = rng.standard_normal((n, size := len(self.order)))
+        if n > size and is_dense(self.matrix):
+            return noise @ self.colour(np.eye(size))
+        return self.colour(noise)
+
+    def colour(self, noise: np.ndarray) -> np.ndarray:
+        pulls = self.lu.L @ (noise * np.sqrt(self.pivots)).T
+        return self.lu.solve(pulls[self.order]).T * self.scales
 
     @cached_property
     def covariances(self) -> np.ndarray:
