@@ -231,6 +231,7 @@ cdef class KalmanFilter:
     cdef inline void factor(self, intp n, intp p, intp pitch, intp H) noexcept nogil:
         # Columns before `used` are finished, and the last `n_flat` are flat.
         cdef intp i, j, row, used = 0, width = 2 * n + p, finite = n + p, flat = width
+        cdef intp low = pitch if self.records is None and H > TILE else 0  # only a smoother needs z
         cdef bint careful = self.exact or self.n_flat > 0, is_flat = False
         cdef double length, product = 1
         copy(self.array, self.sources, (n + p) * H)
@@ -255,7 +256,8 @@ cdef class KalmanFilter:
             if is_flat:
                 length = self.array[used * H + row]
             else:
-                length = reflect(H, self.array + used * H, width - self.n_flat - used, row,
+                length = reflect(H, low, H if i < p or H == TILE else 2 * pitch,
+                                 self.array + used * H, width - self.n_flat - used, row,
                                  self.scratch)
             if i >= p:
                 self.flat[i - p] = is_flat
@@ -300,7 +302,7 @@ cdef class KalmanFilter:
                 limit = CANCELLED * self.bounds[row] if self.exact else 0
             if fabs(self.array[c * H + row]) < limit:
                 self.array[c * H + row] = 0
-        if reflect(H, self.array + first * H, self.n_flat, row, self.scratch) == 0:
+        if reflect(H, 0, H, self.array + first * H, self.n_flat, row, self.scratch) == 0:
             return False
         eliminate(H, self.array + used * H, first - used, row)
         self.n_flat -= 1

@@ -30,11 +30,12 @@ cdef inline void combine(
 
 
 cdef inline double reflect(
-    intp height, double* columns, intp count, intp row, double* scratch
+    intp height, intp low, intp high, double* columns, intp count, intp row, double* scratch
 ) noexcept nogil:
     # Mix the columns orthogonally so that the first holds all of this row, and return its length.
     # The row's other entries are left as rounding noise. The pivot is the largest entry, which
     # keeps small columns accurate beside huge ones (Powell and Reid, 1969).
+    # Only the tiles that have any of rows `low` to `high` are changed.
     cdef double products[TILE]
     cdef double direction[TILE]
     cdef double moved[TILE]
@@ -50,7 +51,7 @@ cdef inline double reflect(
         return 0
     length, sign = sqrt(square), copysign(1, scratch[pivot])
     inverse, shrink = 1 / length, 1 / (length + largest)
-    for group in range(height // TILE):
+    for group in range(low // TILE, (high + TILE - 1) // TILE):
         top = columns + group * TILE
         combine(TILE, TILE, scratch, 1, count, top, height, NULL, products)
         for lane in range(TILE):

@@ -53,6 +53,13 @@ def test_a_diffuse_start_is_generalised_least_squares(seed, diffuse, p):
     assert_agrees(model, holed(rng, rng.normal(size=(20, p)), 0.2))
 
 
+@pytest.mark.parametrize(("n", "p"), [(13, 5), (19, 7), (33, 18)])
+@pytest.mark.parametrize("n_diffuse", [0, 5])
+def test_arrays_of_several_tiles(rng, n, p, n_diffuse):
+    model = make(**random_params(rng, n, p), diffuse=np.arange(n) < n_diffuse)
+    assert_agrees(model, holed(rng, rng.normal(size=(8, p)), 0.2))
+
+
 @pytest.mark.parametrize(("n", "p"), [(4, 2), (2, 3), (6, 3), (2, 20)])
 def test_settled_covariances_are_reused_and_left_at_gaps(rng, n, p):
     params = random_params(rng, n, p)
