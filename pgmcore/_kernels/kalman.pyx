@@ -26,7 +26,7 @@ cimport cython
 from libc.math cimport INFINITY, fabs, isfinite, log
 
 from pgmcore._kernels.common cimport copy, fill, intp, larger, require, round_up
-from pgmcore._kernels.reflections cimport TILE, combine, eliminate, reflect
+from pgmcore._kernels.reflections cimport TILE, combine, combine_many, eliminate, reflect
 from pgmcore._kernels.vecmath cimport choose
 
 # All are relative.
@@ -333,8 +333,8 @@ cdef class KalmanFilter:
         copy(record, self.root, n * pitch)
         for j in range(n):
             copy(record + (n + j) * pitch, new + j * H, pitch)
-            combine(lanes, pitch, rest + j, H, self.width - self.n_used - n, rest, H, NULL,
-                    record + (2 * n + j) * pitch)
+        combine_many(lanes, pitch, rest, 1, H, n, self.width - self.n_used - n, rest, H,
+                     record + 2 * n * pitch, False)
 
     cdef inline void update(
         self, intp n, intp p, intp lanes, intp pitch, intp H, intp t, bint opening

@@ -14,7 +14,7 @@ import numpy as np
 cimport cython
 
 from pgmcore._kernels.common cimport copy, fill, intp, require
-from pgmcore._kernels.reflections cimport combine
+from pgmcore._kernels.reflections cimport combine, combine_many
 
 cdef double SETTLED = 1e-14  # a relative change in V that counts as none
 
@@ -109,11 +109,9 @@ cdef class KalmanSmoother:
         cdef const double* earlier
         cdef double change
         cdef intp i, j
-        for i in range(n):
-            combine(lanes, pitch, V + i * pitch, 1, n, S, pitch, NULL, VS + i * pitch)
-            combine(lanes, pitch, V + i * pitch, 1, n, T, pitch, NULL, VT + i * pitch)
-        for i in range(n):
-            combine(lanes, pitch, S + i, pitch, n, VS, pitch, NULL, new + i * pitch)
+        combine_many(lanes, pitch, V, pitch, 1, n, n, S, pitch, VS, False)
+        combine_many(lanes, pitch, V, pitch, 1, n, n, T, pitch, VT, False)
+        combine_many(lanes, pitch, S, 1, pitch, n, n, VS, pitch, new, False)
         for i in range(n):
             for j in range(i + 1):
                 out[i * n + j] = out[j * n + i] = new[i * pitch + j]
@@ -123,12 +121,12 @@ cdef class KalmanSmoother:
             return
         if self.crosses is not None:
             earlier = &self.records[self.record_of[t - 1], 0, 0, 0]
+            combine_many(lanes, pitch, S, 1, pitch, n, n, VT, pitch, VS, False)
+            combine_many(lanes, pitch, VS, pitch, 1, n, n, earlier, pitch, new, False)
             for i in range(n):
-                combine(lanes, pitch, S + i, pitch, n, VT, pitch, NULL, VS)
-                combine(lanes, pitch, VS, 1, n, earlier, pitch, NULL, new)
-                copy(&self.crosses[t, i, 0], new, n)
-        for i in range(n):
-            combine(lanes, pitch, T + i, pitch, n, VT, pitch, T + (n + i) * pitch, new + i * pitch)
+                copy(&self.crosses[t, i, 0], new + i * pitch, n)
+        copy(new, T + n * pitch, n * pitch)
+        combine_many(lanes, pitch, T, 1, pitch, n, n, VT, pitch, new, True)
         self.settled = self.record_of[t - 1] == self.record_of[t]
         for i in range(n if self.settled else 0):
             for j in range(i + 1):

@@ -4,7 +4,8 @@
 
 from libc.math cimport copysign, fabs, sqrt
 
-from pgmcore._kernels.common cimport copy, intp
+from pgmcore._kernels.common cimport LANES, copy, intp
+from pgmcore._kernels.products cimport multiply
 
 
 cdef enum:
@@ -27,6 +28,21 @@ cdef inline void combine(
             for lane in range(lanes):
                 tile[lane] += weights[c * step] * columns[c * pitch + group * lanes + lane]
         copy(out + group * lanes, tile, lanes)
+
+
+cdef inline void combine_many(
+    intp lanes, intp height, const double* weights, intp next_step, intp step, intp n, intp count,
+    const double* columns, intp pitch, double* out, bint adding,
+) noexcept nogil:
+    # `combine` into n columns of `out`, whose weights are `next_step` apart.
+    cdef intp i, bulk = height // LANES * LANES if n > 8 else 0
+    cdef double* rest
+    if bulk:
+        multiply(weights, next_step, step, n, count, columns, pitch, bulk, out, height, adding)
+    for i in range(n):
+        rest = out + i * height + bulk
+        combine(lanes, height - bulk, weights + i * next_step, step, count, columns + bulk, pitch,
+                rest if adding else NULL, rest)
 
 
 cdef inline double reflect(
