@@ -39,13 +39,13 @@ def test_results_are_added_in_order_and_the_first_error_wins():
 
 
 def test_a_thread_starts_only_once_the_work_adds_up_to_enough():
-    tasks, before = split(100, 0.4 * LEAST_SHARED / 100), threading.active_count()
+    tasks = split(100, 0.4 * LEAST_SHARED / 100)
     assert len(tasks) > 1
     started = []
     with Workers(2) as workers:
         for _ in range(3):
             assert workers.map(lambda rows: rows, tasks) == tasks
-            started.append(threading.active_count() - before)
+            started.append(sum(own.name.startswith("pgmcore") for own in threading.enumerate()))
     assert started == [0, 0, 1]
 
 

@@ -53,7 +53,7 @@ cdef class Sweep:
     def inherit(self, Sweep done not None):
         """Take over a finished sweep's memory. New memory would cost a fault for each page."""
         self.store, self.memory, self.capacity = done.store, done.memory, done.capacity
-        done.memory = NULL
+        done.store, done.memory = None, NULL
 
     def run(self, intp first, intp last):
         """Run groups `first` to `last`. False as soon as two of their pieces disagree at a seam."""

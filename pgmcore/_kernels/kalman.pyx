@@ -231,7 +231,7 @@ cdef class KalmanFilter:
     cdef inline void factor(self, intp n, intp p, intp pitch, intp H) noexcept nogil:
         # Columns before `used` are finished, and the last `n_flat` are flat.
         cdef intp i, j, row, used = 0, width = 2 * n + p, finite = n + p, flat = width
-        cdef intp low = pitch if self.records is None and H > TILE else 0  # only a smoother needs z
+        cdef intp low = pitch if self.records is None else 0  # only a smoother needs z
         cdef bint careful = self.exact or self.n_flat > 0, is_flat = False
         cdef double length, product = 1
         copy(self.array, self.sources, (n + p) * H)
@@ -256,9 +256,8 @@ cdef class KalmanFilter:
             if is_flat:
                 length = self.array[used * H + row]
             else:
-                length = reflect(H, low, H if i < p or H == TILE else 2 * pitch,
-                                 self.array + used * H, width - self.n_flat - used, row,
-                                 self.scratch)
+                length = reflect(H, low, H if i < p else 2 * pitch, self.array + used * H,
+                                 width - self.n_flat - used, row, self.scratch)
             if i >= p:
                 self.flat[i - p] = is_flat
                 used += 1

@@ -124,6 +124,7 @@ class Factor:
         return self.colour(noise)
 
     def colour(self, noise: np.ndarray) -> np.ndarray:
+        """The linear map from rows of standard normal noise to centred draws."""
         pulls = self.lu.L @ (noise * np.sqrt(self.pivots)).T
         return self.lu.solve(pulls[self.order]).T * self.scales
 

@@ -1,4 +1,5 @@
 import pickle
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -58,6 +59,18 @@ def test_a_diffuse_start_is_generalised_least_squares(seed, diffuse, p):
 def test_arrays_of_several_tiles(rng, n, p, n_diffuse):
     model = make(**random_params(rng, n, p), diffuse=np.arange(n) < n_diffuse)
     assert_agrees(model, holed(rng, rng.normal(size=(8, p)), 0.2))
+
+
+@pytest.mark.parametrize("n", [3, 13, 19])
+def test_a_fit_gets_each_states_covariance_with_the_one_before(rng, n, monkeypatch):
+    model, X = make(**random_params(rng, n, 4)), holed(rng, rng.normal(size=(8, 4)), 0.2)
+    crosses = np.empty((8, n, n))
+    monkeypatch.setattr(
+        inference, "forward_backward", partial(inference.forward_backward, crosses=crosses)
+    )
+    model.smooth(X)
+    joint, steps = condition(model, X).joint.reshape(8, n, 8, n), np.arange(1, 8)
+    assert_allclose(crosses[1:], joint[steps, :, steps - 1], 1e-8, 1e-9)
 
 
 @pytest.mark.parametrize(("n", "p"), [(4, 2), (2, 3), (6, 3), (2, 20)])
